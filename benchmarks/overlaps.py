@@ -21,7 +21,8 @@ from ocr_data.views.overlaps import decontamination
 from ocr_data.views.overlaps.duplicates import settle_duplicates
 from ocr_data.views.overlaps.phrases import as_words, page_keys, phrase_hashes, signature
 from ocr_data.views.selection import Selection
-from ocr_schema import RowFilter, SplitPolicy, tables
+from ocr_schema import tables
+from ocr_schema.configs.rows import RowFilter, SplitPolicy
 
 PART_PAGES, PAGE_WORDS, PLANTED_A_PART = 2000, 300, 20
 SHARED_WORDS = 45

@@ -17,7 +17,8 @@ from hypothesis import strategies as st
 import ocr_data
 from ocr_data import DataError
 from ocr_data.units.plan import plan_units
-from ocr_schema import BusyError, Source, View, hold_lock
+from ocr_schema import BusyError, Source, View
+from ocr_schema.disk import hold_lock
 
 INLINE = ocr_data.Workers(1)
 SPLITS = {"train_ratio": 0.6, "val_ratio": 0.4}

@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ocr_schema import SplitPolicy, ids, tables
+from ocr_schema import ids, tables
+from ocr_schema.configs.rows import SplitPolicy
 
 
 def test_ids_are_those_that_users_already_store():

@@ -3,8 +3,10 @@ import pickle
 
 import pytest
 
-from ocr_schema import BusyError, StoreError, View, ViewManifest, hold_lock, image_root_for
+from ocr_schema import BusyError, StoreError, View, ViewManifest
+from ocr_schema.disk import hold_lock
 from ocr_schema.manifests import StoredFile
+from ocr_schema.view import image_root_for
 
 
 @pytest.fixture

@@ -22,7 +22,8 @@ from ocr_ckpt.record import (
     write_stored,
 )
 from ocr_ckpt.recording import adopt, parent_at, write_record
-from ocr_schema import ClosedModel, StoreError
+from ocr_schema import StoreError
+from ocr_schema.closed_model import ClosedModel
 
 
 class Launch(ClosedModel):

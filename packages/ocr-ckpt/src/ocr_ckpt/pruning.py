@@ -11,7 +11,8 @@ from ocr_ckpt.layout import last_finished_step
 from ocr_ckpt.ranking import ranked_steps
 from ocr_ckpt.references import is_reference, resolve
 from ocr_ckpt.verification import verify_files
-from ocr_schema import ClosedModel, ConfigError, StoreError
+from ocr_schema import ConfigError, StoreError
+from ocr_schema.closed_model import ClosedModel
 
 
 class Verdict(ClosedModel):

@@ -13,7 +13,9 @@ from pydantic import FiniteFloat, ValidationError
 from pydantic_core import from_json
 
 from ocr_ckpt.layout import MODEL_RECORD, Layout, absolute, step_of
-from ocr_schema import ClosedModel, StoreError, write_atomically
+from ocr_schema import StoreError
+from ocr_schema.closed_model import ClosedModel
+from ocr_schema.disk import write_atomically
 from ocr_schema.manifests import InnerPath
 
 TrainingMode = Literal["sft", "grpo", "dpo", "kd_sft"]

@@ -7,7 +7,8 @@ from ocr_ckpt.catalog import RecordedCheckpoint, list_checkpoints, record_of
 from ocr_ckpt.hashing import Progress, hash_files
 from ocr_ckpt.layout import absolute, files_in, find_checkpoint, last_finished_step, step_of, steps_in
 from ocr_ckpt.references import is_reference, resolve
-from ocr_schema import ClosedModel, StoreError
+from ocr_schema import StoreError
+from ocr_schema.closed_model import ClosedModel
 
 _Kind = Literal["missing", "half-written", "changed", "added", "unrecorded"]
 

@@ -1,18 +1,11 @@
 from . import ids as ids
 from . import tables as tables
-from .closed_model import ClosedModel as ClosedModel
-from .closed_model import did_you_mean as did_you_mean
-from .configs.loading import load_config as load_config
 from .configs.processing import ProcessingConfig as ProcessingConfig
-from .configs.rows import RowFilter as RowFilter
-from .configs.rows import SplitPolicy as SplitPolicy
 from .configs.source import PluginConfig as PluginConfig
 from .configs.source import SourceConfig as SourceConfig
 from .configs.source import load_source_config as load_source_config
 from .configs.view import ViewConfig as ViewConfig
 from .configs.view import load_view_config as load_view_config
-from .disk import hold_lock as hold_lock
-from .disk import write_atomically as write_atomically
 from .errors import BusyError as BusyError
 from .errors import ConfigError as ConfigError
 from .errors import OcrError as OcrError
@@ -22,7 +15,6 @@ from .manifests import ViewManifest as ViewManifest
 from .roots import DataRoots as DataRoots
 from .source import Source as Source
 from .view import View as View
-from .view import image_root_for as image_root_for
 from .vocabulary import CATEGORIES as CATEGORIES
 from .vocabulary import FORMAT_VERSION as FORMAT_VERSION
 from .vocabulary import SPLITS as SPLITS

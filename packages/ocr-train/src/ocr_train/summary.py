@@ -11,7 +11,8 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ValidationError
 
-from ocr_schema import ClosedModel, StoreError
+from ocr_schema import StoreError
+from ocr_schema.closed_model import ClosedModel
 
 _TREND_POINTS = 16
 # Our name for each of VERL's keys, in the order that they are shown.

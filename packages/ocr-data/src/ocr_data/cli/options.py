@@ -32,7 +32,9 @@ Ignored = Annotated[int | None, typer.Option(hidden=True)]
 
 
 def read_processing(path: Path | None) -> "ProcessingConfig":
-    return ocr_schema.load_config(ocr_schema.ProcessingConfig, path) if path else ocr_schema.ProcessingConfig()
+    from ocr_schema.configs.loading import load_config
+
+    return load_config(ocr_schema.ProcessingConfig, path) if path else ocr_schema.ProcessingConfig()
 
 
 def data_roots(processing: "ProcessingConfig", canonical_root: Path | None = None) -> "DataRoots":

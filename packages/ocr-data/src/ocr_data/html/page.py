@@ -10,7 +10,7 @@ from markupsafe import Markup
 from PIL import Image
 
 from ocr_data.html.markup import layout_boxes, render_label
-from ocr_schema import write_atomically
+from ocr_schema.disk import write_atomically
 
 _THUMBNAIL = 1100, 900
 

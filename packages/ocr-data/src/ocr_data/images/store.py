@@ -11,7 +11,8 @@ from typing import NamedTuple
 from ocr_data.images.crops import EncodedCrop
 from ocr_data.images.headers import PageImage
 from ocr_data.images.shapes import Cut
-from ocr_schema import hold_lock, ids, write_atomically
+from ocr_schema import ids
+from ocr_schema.disk import hold_lock, write_atomically
 
 
 class StoredCrop(NamedTuple):

@@ -16,7 +16,8 @@ from ocr_data.html.page import thumbnail, write_page
 from ocr_data.looking.doubts import find_doubts
 from ocr_data.looking.excerpts import Excerpt, SampledRow, excerpt_of_source, excerpt_of_view
 from ocr_data.views.layout import settled_view
-from ocr_schema import SPLITS, DataRoots, Source, StoreError, View, did_you_mean
+from ocr_schema import SPLITS, DataRoots, Source, StoreError, View
+from ocr_schema.closed_model import did_you_mean
 
 _BARS = 24
 _SUSPICIOUS_SHOWN = 24

@@ -10,7 +10,8 @@ from ocr_data.canonical.layout import settled_source_names
 from ocr_data.errors import DataError
 from ocr_data.views.layout import known_views, reading_shard, settled_view
 from ocr_data.views.part import Part, parts_of
-from ocr_schema import TASKS, DataRoots, Source, View, ViewManifest, did_you_mean, tables
+from ocr_schema import TASKS, DataRoots, Source, View, ViewManifest, tables
+from ocr_schema.closed_model import did_you_mean
 
 _EXAMPLE = "Give a row's `id`, such as view:papers:5c1f0e9d2b7a4c36, or its `canonical_record_id`."
 

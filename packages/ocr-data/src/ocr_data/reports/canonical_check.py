@@ -9,7 +9,8 @@ import polars as pl
 from ocr_data.canonical.layout import settled_source_names, table_folders
 from ocr_data.reports.findings import Findings, check_for_strays, check_stored_file
 from ocr_data.units.workers import Workers
-from ocr_schema import CATEGORIES, TASKS, DataRoots, Source, StoreError, did_you_mean, tables
+from ocr_schema import CATEGORIES, TASKS, DataRoots, Source, StoreError, tables
+from ocr_schema.closed_model import did_you_mean
 from ocr_schema.manifests import StoredFile
 
 _REMEDY = "Export the source again, with --overwrite-partitions."

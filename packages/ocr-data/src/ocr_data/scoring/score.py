@@ -36,7 +36,8 @@ from ocr_rewards.evaluation import (
     score_answer,
     truth_of,
 )
-from ocr_schema import ConfigError, DataRoots, View, write_atomically
+from ocr_schema import ConfigError, DataRoots, View
+from ocr_schema.disk import write_atomically
 
 logger = logging.getLogger(__name__)
 

@@ -11,8 +11,10 @@ from ocr_data.errors import DataError
 from ocr_data.sources.data_files import data_files
 from ocr_data.starter.recognise import recognise
 from ocr_data.starter.trial import Trial, try_source
-from ocr_schema import SourceConfig, SplitPolicy, ids, write_atomically
+from ocr_schema import SourceConfig, ids
+from ocr_schema.configs.rows import SplitPolicy
 from ocr_schema.configs.source import DatasetConfig, config_type
+from ocr_schema.disk import write_atomically
 
 _CROP_TASKS = ("layout", "text", "table", "formula")
 _COMMENTS = {

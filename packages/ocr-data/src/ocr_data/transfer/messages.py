@@ -14,7 +14,8 @@ import pyarrow.parquet as pq
 
 from ocr_data.errors import DataError
 from ocr_data.views.layout import check_shards_are_whole, damaged_shard, settled_view
-from ocr_schema import SPLITS, DataRoots, View, write_atomically
+from ocr_schema import SPLITS, DataRoots, View
+from ocr_schema.disk import write_atomically
 
 Trainer = Literal["ms-swift", "llama-factory"]
 

@@ -4,7 +4,8 @@ import json
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from ocr_schema import FORMAT_VERSION, write_atomically
+from ocr_schema import FORMAT_VERSION
+from ocr_schema.disk import write_atomically
 
 _MAX_STRIDE = 16
 

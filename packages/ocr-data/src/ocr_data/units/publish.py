@@ -9,7 +9,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ocr_data.units.staging import Staging
-from ocr_schema import FORMAT_VERSION, BusyError, ClosedModel, StoreError, hold_lock, write_atomically
+from ocr_schema import FORMAT_VERSION, BusyError, StoreError
+from ocr_schema.closed_model import ClosedModel
+from ocr_schema.disk import hold_lock, write_atomically
 from ocr_schema.manifests import StoredFile
 
 

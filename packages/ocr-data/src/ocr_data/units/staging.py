@@ -17,7 +17,8 @@ from typing import Self, TextIO, TypeVar
 
 from pydantic import ValidationError
 
-from ocr_schema import ClosedModel, write_atomically
+from ocr_schema.closed_model import ClosedModel
+from ocr_schema.disk import write_atomically
 from ocr_schema.manifests import StoredFile
 
 

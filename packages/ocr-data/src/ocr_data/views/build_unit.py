@@ -14,7 +14,8 @@ from ocr_data.views.recipe import Recipe
 from ocr_data.views.rows import Row, Tally, rows_by_page
 from ocr_data.views.selection import Selection
 from ocr_data.views.shards import ShardWriter
-from ocr_schema import SPLITS, ClosedModel
+from ocr_schema import SPLITS
+from ocr_schema.closed_model import ClosedModel
 from ocr_schema.manifests import RowCount
 
 

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from ocr_data.units.staging import Staging
 from ocr_data.views.layout import reading_shard
-from ocr_schema import ConfigError, ViewManifest, did_you_mean
+from ocr_schema import ConfigError, ViewManifest
+from ocr_schema.closed_model import did_you_mean
 from ocr_schema.configs.mixture import TaskMixture
 from ocr_schema.manifests import Mixture, MixturePart, RowCount
 

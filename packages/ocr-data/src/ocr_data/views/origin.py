@@ -7,7 +7,8 @@ from ocr_data.views.lessons import scores_digest
 from ocr_data.views.overlaps.decontamination import benchmark_fingerprint
 from ocr_data.views.plan import source_names, view_paths
 from ocr_data.views.recipe import Recipe, resolve_recipe
-from ocr_schema import DataRoots, OcrError, View, ViewConfig, ids, load_view_config, write_atomically
+from ocr_schema import DataRoots, OcrError, View, ViewConfig, ids, load_view_config
+from ocr_schema.disk import write_atomically
 
 
 def config_hash(config: ViewConfig, recipe: Recipe) -> str:

@@ -18,7 +18,8 @@ from ocr_data.views.overlaps.duplicates import settle_duplicates
 from ocr_data.views.recipe import Recipe, resolve_recipe
 from ocr_data.views.sampling import apply_sample
 from ocr_data.views.selection import Selection, bears_on, select_parts
-from ocr_schema import ConfigError, Source, StoreError, ViewConfig, did_you_mean
+from ocr_schema import ConfigError, Source, StoreError, ViewConfig
+from ocr_schema.closed_model import did_you_mean
 from ocr_schema.manifests import RowCount
 
 logger = logging.getLogger(__name__)

@@ -9,7 +9,9 @@ from jinja2 import StrictUndefined, Template
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from pydantic import Field
 
-from ocr_schema import ClosedModel, ConfigError, Task, ViewConfig, did_you_mean, load_config
+from ocr_schema import ConfigError, Task, ViewConfig
+from ocr_schema.closed_model import ClosedModel, did_you_mean
+from ocr_schema.configs.loading import load_config
 from ocr_schema.configs.view import ImageTransform
 
 logger = logging.getLogger(__name__)

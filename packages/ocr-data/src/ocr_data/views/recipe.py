@@ -8,7 +8,9 @@ from ocr_data.images.shapes import CropRule
 from ocr_data.views.labels import CHAT_TOKENS, MEDIA_TOKENS, MINERU_TOKENS, SERIALIZERS
 from ocr_data.views.profile import Profile, load_profile, render_prompt
 from ocr_rewards import Reward, RewardError
-from ocr_schema import TASKS, ConfigError, SplitPolicy, Stage, Task, ViewConfig, did_you_mean
+from ocr_schema import TASKS, ConfigError, Stage, Task, ViewConfig
+from ocr_schema.closed_model import did_you_mean
+from ocr_schema.configs.rows import SplitPolicy
 from ocr_schema.configs.view import ImageTransform
 from ocr_schema.vocabulary import ImageMode
 

@@ -9,8 +9,8 @@ import polars as pl
 from numpy.typing import NDArray
 
 from ocr_data.views.part import Part, parts_of
-from ocr_schema import TASKS, RowFilter, Source, Task, ViewConfig, ids
-from ocr_schema.configs.rows import SampleRule, Where
+from ocr_schema import TASKS, Source, Task, ViewConfig, ids
+from ocr_schema.configs.rows import RowFilter, SampleRule, Where
 
 
 class Lesson(NamedTuple):

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from ocr_ckpt import find_checkpoint
-from ocr_schema import StoreError, did_you_mean
+from ocr_schema import StoreError
+from ocr_schema.closed_model import did_you_mean
 from ocr_train.checks.report import Finding, error, gist, warning
 from ocr_train.settings.grpo import GrpoRun
 from ocr_train.settings.methods import AnyRun

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import pyarrow.parquet as pq
 from PIL import Image
 
-from ocr_schema import image_root_for
+from ocr_schema.view import image_root_for
 from ocr_train.data.images import resolve_image
 
 if TYPE_CHECKING:

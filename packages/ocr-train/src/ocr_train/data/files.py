@@ -8,7 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import groupby
 from pathlib import Path
 
-from ocr_schema import OcrError, View, image_root_for
+from ocr_schema import OcrError, View
+from ocr_schema.view import image_root_for
 
 
 def list_parquet_files(locations: str | Iterable[str]) -> list[Path]:

@@ -12,7 +12,8 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ocr_schema import OcrError, write_atomically
+from ocr_schema import OcrError
+from ocr_schema.disk import write_atomically
 from ocr_train.data.files import content_hashes, views_of
 
 _logger = logging.getLogger(__name__)

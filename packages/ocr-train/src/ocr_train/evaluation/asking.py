@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from pydantic import Field
 
-from ocr_schema import ClosedModel
+from ocr_schema.closed_model import ClosedModel
 from ocr_train.evaluation.examples import Example
 
 

@@ -8,7 +8,8 @@ from typing import IO, Any
 
 from pydantic import ValidationError
 
-from ocr_schema import ConfigError, StoreError, hold_lock, write_atomically
+from ocr_schema import ConfigError, StoreError
+from ocr_schema.disk import hold_lock, write_atomically
 from ocr_train.evaluation.asking import Prediction
 
 PREDICTIONS = "predictions.jsonl"

@@ -17,7 +17,9 @@ from pydantic import ValidationError
 
 from ocr_rewards import RewardError
 from ocr_rewards.evaluation import Score, ScoredAnswer, ScoreSheet, Versions, lacks_markup, score_answer, truth_of
-from ocr_schema import ClosedModel, ConfigError, StoreError, View, write_atomically
+from ocr_schema import ConfigError, StoreError, View
+from ocr_schema.closed_model import ClosedModel
+from ocr_schema.disk import write_atomically
 from ocr_train.evaluation.asking import Decoding, Prediction, Question
 from ocr_train.evaluation.examples import read_examples, read_rows, with_shuffled_images
 from ocr_train.evaluation.journal import SCORED, SCORES, Journal, open_journal

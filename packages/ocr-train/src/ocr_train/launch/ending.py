@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING
 
 import ocr_ckpt
 import ocr_train
-from ocr_schema import OcrError, View, write_atomically
+from ocr_schema import OcrError, View
+from ocr_schema.disk import write_atomically
 from ocr_train.export import export_model
 from ocr_train.settings.grpo import GrpoRun
 from ocr_train.settings.methods import AnyRun

@@ -8,7 +8,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from ocr_schema import ClosedModel, StoreError, View, write_atomically
+from ocr_schema import StoreError, View
+from ocr_schema.closed_model import ClosedModel
+from ocr_schema.disk import write_atomically
 from ocr_train.recipes import load_recipe
 from ocr_train.settings.methods import AnyRun
 from ocr_train.settings.run import Method

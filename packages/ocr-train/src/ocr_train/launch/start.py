@@ -12,7 +12,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ocr_ckpt import find_checkpoint, sync_records
-from ocr_schema import ConfigError, OcrError, StoreError, View, write_atomically
+from ocr_schema import ConfigError, OcrError, StoreError, View
+from ocr_schema.disk import write_atomically
 from ocr_train.checks.report import CheckReport
 from ocr_train.checks.run import check_run
 from ocr_train.cluster.auth import client_variables

@@ -16,7 +16,7 @@ from pydantic import (
     model_validator,
 )
 
-from ocr_schema import ClosedModel
+from ocr_schema.closed_model import ClosedModel
 from ocr_train.settings.fields import (
     DataFiles,
     Engine,

@@ -4,7 +4,8 @@ import json
 import math
 from typing import Any
 
-from ocr_schema import ConfigError, did_you_mean
+from ocr_schema import ConfigError
+from ocr_schema.closed_model import did_you_mean
 from ocr_train.cluster.order import NODE_COMMAND
 from ocr_train.submit.job import Job, Mount, Rendered
 

@@ -18,7 +18,9 @@ from pydantic import (
     model_validator,
 )
 
-from ocr_schema import ClosedModel, ConfigError, load_config
+from ocr_schema import ConfigError
+from ocr_schema.closed_model import ClosedModel
+from ocr_schema.configs.loading import load_config
 from ocr_train.cluster.order import Order, Sync
 from ocr_train.settings.methods import AnyRun
 

@@ -20,7 +20,8 @@ from ocr_data.sources.labels import task_of
 from ocr_data.sources.rows import convert_rows, read_rows
 from ocr_data.sources.rows.row import USUAL_NAMES, Row, as_text
 from ocr_rewards import extract_boxed
-from ocr_schema import TASKS, Task, did_you_mean
+from ocr_schema import TASKS, Task
+from ocr_schema.closed_model import did_you_mean
 from ocr_schema.configs.source import PairsConfig
 
 _TASK_OF_COLUMN: dict[str, Task] = {

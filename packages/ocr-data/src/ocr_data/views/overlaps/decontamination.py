@@ -19,7 +19,8 @@ from ocr_data.views.layout import reading_shard
 from ocr_data.views.overlaps.phrases import MIN_PHRASES, Hashes, as_words, page_keys, phrase_hashes
 from ocr_data.views.part import SUBJECT, Part, parts_of
 from ocr_data.views.selection import Selection
-from ocr_schema import ConfigError, DataRoots, Source, Task, View, did_you_mean
+from ocr_schema import ConfigError, DataRoots, Source, Task, View
+from ocr_schema.closed_model import did_you_mean
 
 logger = logging.getLogger(__name__)
 

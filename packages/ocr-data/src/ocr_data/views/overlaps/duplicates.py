@@ -13,7 +13,8 @@ from ocr_data.views.overlaps.clusters import components, equal_pairs, similar_pa
 from ocr_data.views.overlaps.phrases import MIN_PHRASES, SIGNATURE_LENGTH, page_keys, phrase_hashes, signature
 from ocr_data.views.part import SUBJECT
 from ocr_data.views.selection import Selection
-from ocr_schema import SPLITS, SplitPolicy, ids
+from ocr_schema import SPLITS, ids
+from ocr_schema.configs.rows import SplitPolicy
 
 logger = logging.getLogger(__name__)
 
