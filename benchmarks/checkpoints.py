@@ -16,6 +16,7 @@ os.environ |= {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false", "WANDB
 import wandb
 
 import ocr_ckpt
+from ocr_ckpt.record import record_path_for
 
 GOAL = 2 / 3
 RANKS = 4
@@ -39,7 +40,7 @@ def write_step(run: Path) -> Path:
 
 
 def record(step: Path) -> int:
-    ocr_ckpt.CheckpointRecord.path_for(step).unlink(missing_ok=True)
+    record_path_for(step).unlink(missing_ok=True)
     return ocr_ckpt.register_checkpoint(
         step, global_step=1, training_mode="sft", model_id="m", config_hash="c"
     ).size_bytes

@@ -11,8 +11,9 @@ from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import to_jsonable_python
 
 from ocr_data.views.profile import Profile
-from ocr_schema import ProcessingConfig, ViewConfig
+from ocr_schema import ViewConfig
 from ocr_schema.closed_model import field_by_spelling
+from ocr_schema.configs.processing import ProcessingConfig
 from ocr_schema.configs.source import CONFIG_TYPES, DatasetConfig, PluginConfig, SourceConfig
 from ocr_train import JobSettings
 from ocr_train.recipes import load_recipe

@@ -6,8 +6,11 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from typer.testing import CliRunner
 
-from ocr_ckpt import Provenance, ViewOrigin, find_checkpoint, record_checkpoints, record_export
 from ocr_ckpt.cli import app
+from ocr_ckpt.layout import find_checkpoint
+from ocr_ckpt.record import Provenance, ViewOrigin
+from ocr_ckpt.register import record_export
+from ocr_ckpt.watch import record_checkpoints
 
 
 @pytest.fixture(autouse=True)

@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from ocr_ckpt import find_checkpoint
+from ocr_ckpt.layout import find_checkpoint
 from ocr_schema import StoreError
 
 

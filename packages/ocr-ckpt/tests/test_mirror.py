@@ -9,7 +9,8 @@ import socket
 import pytest
 
 import ocr_ckpt
-from ocr_ckpt import WandbTarget, sync
+from ocr_ckpt import sync
+from ocr_ckpt.record import WandbTarget
 from ocr_schema import OcrError
 
 TARGET = WandbTarget(project="ocr", entity="team", training_run_id="trainer")

@@ -15,6 +15,8 @@ import pytest
 
 import ocr_ckpt
 from ocr_ckpt.publishing.card import model_card, public_record
+from ocr_ckpt.publishing.push import check_destination
+from ocr_ckpt.record import ViewOrigin
 from ocr_schema import ConfigError, StoreError
 
 
@@ -111,7 +113,7 @@ def test_a_push_to_the_hub_verifies_where_it_lands_and_names_its_lineage_but_no_
 
 def test_names_stay_text_in_the_card(workshop):
     record = ocr_ckpt.resolve(workshop.chain()).record
-    view = ocr_ckpt.ViewOrigin(name="a|b\n# <img src=x>", fingerprint="f", sources={"[x](y)": "f"})
+    view = ViewOrigin(name="a|b\n# <img src=x>", fingerprint="f", sources={"[x](y)": "f"})
     step = record.ancestors[0].model_copy(update={"views": (view,)})
     card = model_card(public_record(record.model_copy(update={"ancestors": (step,)})))
     assert r"| a\|b \# \<img src=x\> | f | \[x\](y) | f |" in card
@@ -120,7 +122,7 @@ def test_names_stay_text_in_the_card(workshop):
 @pytest.mark.parametrize("destination", ["org/name", "hf://name", "s3://bucket", "s3://bucket/", "hf://a/b@"])
 def test_a_destination_that_cannot_work_is_refused(destination):
     with pytest.raises(ConfigError, match="Write hf://OWNER/NAME"):
-        ocr_ckpt.check_destination(destination)
+        check_destination(destination)
 
 
 def test_a_mistyped_s3_endpoint_is_named(workshop, monkeypatch):

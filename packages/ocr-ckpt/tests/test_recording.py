@@ -7,6 +7,7 @@ import pytest
 
 import ocr_ckpt
 from ocr_ckpt import recording, watch
+from ocr_ckpt.record import record_path_for
 
 
 def wait_for(condition):
@@ -24,7 +25,7 @@ def quick_polls(monkeypatch):
 def test_a_step_is_recorded_during_the_run_and_gets_metrics_that_are_logged_after_it(workshop):
     with workshop.launch("run", mode="grpo"):
         first = workshop.save("run", 1, grpo=True)
-        wait_for(ocr_ckpt.CheckpointRecord.path_for(first).exists)
+        wait_for(record_path_for(first).exists)
         workshop.write_metrics(1, {"val-core/text/reward/mean@1": 0.5, "nan": float("nan"), "text": "a"})
         workshop.save("run", 2, {"val-core/text/reward/mean@1": 0.4}, grpo=True)
         shutil.rmtree(first / "actor")

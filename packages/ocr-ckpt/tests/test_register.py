@@ -11,6 +11,7 @@ import wandb
 from wandb.proto.wandb_internal_pb2 import Record
 
 from ocr_ckpt import CheckpointRecord, register_checkpoint, verify
+from ocr_ckpt.record import record_path_for
 from ocr_schema import ConfigError, OcrError, StoreError
 
 MARKER = b"these-bytes-stand-for-the-weights"
@@ -117,7 +118,7 @@ def test_the_record_is_kept_when_wandb_refuses(save_step):
     step = save_step(4)
     with pytest.raises(OcrError, match="W&B did not take it"):
         register_checkpoint(step, global_step=4, **DETAILS | {"wandb_project": "no/slashes"})
-    assert CheckpointRecord.read(CheckpointRecord.path_for(step)).wandb is None
+    assert CheckpointRecord.read(record_path_for(step)).wandb is None
 
 
 def test_a_failed_second_registration_keeps_the_first_ones_link(save_step):
@@ -125,12 +126,12 @@ def test_a_failed_second_registration_keeps_the_first_ones_link(save_step):
     first = register_checkpoint(step, global_step=4, **DETAILS)
     with pytest.raises(OcrError):
         register_checkpoint(step, global_step=4, **DETAILS | {"wandb_project": "no/slashes"})
-    assert CheckpointRecord.read(CheckpointRecord.path_for(step)).wandb == first.wandb
+    assert CheckpointRecord.read(record_path_for(step)).wandb == first.wandb
 
 
 def test_a_record_of_a_later_release_is_refused(tmp_path):
     (tmp_path / "record.json").write_text('{"format_version": 2}')
-    with pytest.raises(StoreError, match="Upgrade ocr-ckpt"):
+    with pytest.raises(StoreError, match="Upgrade the toolkit"):
         CheckpointRecord.read(tmp_path / "record.json")
 
 
@@ -146,7 +147,7 @@ def test_bad_details_are_refused_before_anything_is_written(save_step, change, m
     step = save_step(1)
     with pytest.raises(ConfigError, match=message):
         register_checkpoint(step, global_step=1, **DETAILS | change)
-    assert not CheckpointRecord.path_for(step).exists()
+    assert not record_path_for(step).exists()
 
 
 def test_an_error_is_one_plain_message(tmp_path):

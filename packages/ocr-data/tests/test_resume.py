@@ -19,6 +19,7 @@ from ocr_data import DataError
 from ocr_data.units.plan import plan_units
 from ocr_schema import BusyError, Source, View
 from ocr_schema.disk import hold_lock
+from ocr_schema.source import source_in_use, source_lock_path
 
 INLINE = ocr_data.Workers(1)
 SPLITS = {"train_ratio": 0.6, "val_ratio": 0.4}
@@ -126,10 +127,10 @@ def test_a_trial_never_replaces_a_fuller_export_unasked(root):
 
 
 def test_a_second_writer_is_refused(root):
-    with hold_lock(Source.lock_path(root.path / "canonical", "S"), shared=False, busy_message=""):
+    with hold_lock(source_lock_path(root.path / "canonical", "S"), shared=False, busy_message=""):
         assert "being exported" in fill(root).run("export-source", "--source-config", root.source_file()).stderr
     root.export()
-    with Source.in_use(root.path / "canonical", "S"), pytest.raises(BusyError):
+    with source_in_use(root.path / "canonical", "S"), pytest.raises(BusyError):
         root.export()
 
 

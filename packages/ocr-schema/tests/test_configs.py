@@ -5,8 +5,9 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from ocr_schema import ConfigError, ProcessingConfig, load_source_config, load_view_config
+from ocr_schema import ConfigError, load_source_config, load_view_config
 from ocr_schema.configs.loading import load_config
+from ocr_schema.configs.processing import ProcessingConfig
 
 SOURCE = "dataset_name: Demo-1.0\nadapter: mineru\nmineru_root: sources/Demo\n"
 VIEW = "name: v\ninclude:\n  - task: text\n    sources: [Demo]\n"

@@ -22,7 +22,7 @@ def load(tmp_path):
 
     def load(text, base="shared/base.yaml"):
         (tmp_path / "ablation.yaml").write_text(f"extends: {base}\n{text}")
-        return load_view_config(tmp_path / "ablation.yaml", DataRoots(tmp_path))
+        return load_view_config(tmp_path / "ablation.yaml", roots=DataRoots(tmp_path))
 
     return load
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal, Self
 
 from ocr_ckpt.layout import MODEL_RECORD, absolute, find_checkpoint, step_of
-from ocr_ckpt.record import RECORDS, CheckpointRecord, Generation
+from ocr_ckpt.record import RECORDS, CheckpointRecord, Generation, record_path_for
 from ocr_schema import StoreError
 
 State = Literal["present", "damaged", "gone"]
@@ -101,7 +101,7 @@ def record_of(path: Path) -> RecordedCheckpoint | None:
     """Return the record of a model folder, of a step, or of the step that `path` is a part of."""
     for folder in (absolute(path), path.resolve()):
         for candidate in (folder, *(parent for parent in folder.parents[:3] if step_of(parent) is not None)):
-            if (record_path := CheckpointRecord.path_for(candidate)).is_file():
+            if (record_path := record_path_for(candidate)).is_file():
                 return RecordedCheckpoint.read(record_path)
     return None
 

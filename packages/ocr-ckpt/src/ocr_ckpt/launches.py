@@ -6,27 +6,28 @@ from pathlib import Path
 
 from ocr_ckpt.catalog import RecordedCheckpoint, record_of, records_in
 from ocr_ckpt.hashing import Progress
-from ocr_ckpt.layout import TRACKER, absolute, find_checkpoint, steps_in
+from ocr_ckpt.layout import TRACKER, absolute, files_in, find_checkpoint, steps_in
 from ocr_ckpt.metrics import MetricsLog
 from ocr_ckpt.record import (
     FORMAT_VERSION,
     RECORDS,
+    REMEDY,
     CheckpointRecord,
     Generation,
     Link,
     Provenance,
     WandbTarget,
     artifact_name,
-    read_stored,
+    record_path_for,
     update_record,
     write_stored,
 )
 from ocr_ckpt.recording import adopt, parent_at, write_record
 from ocr_schema import StoreError
-from ocr_schema.closed_model import ClosedModel
+from ocr_schema.stored import Stored, read_stored
 
 
-class Launch(ClosedModel):
+class Launch(Stored):
     format_version: int = FORMAT_VERSION
     number: int
     started_at: datetime
@@ -39,7 +40,7 @@ class Launch(ClosedModel):
 
 
 def read_launches(run_folder: Path) -> list[Launch]:
-    launches = [read_stored(Launch, path) for path in run_folder.glob(f"{RECORDS}/launch_*.json")]
+    launches = [read_stored(Launch, path, remedy=REMEDY) for path in run_folder.glob(f"{RECORDS}/launch_*.json")]
     return sorted(launches, key=lambda launch: launch.number)
 
 
@@ -101,10 +102,10 @@ class RunRecorder:
     def record_step(self, step: int, *, live: bool, on_progress: Progress | None = None) -> RecordedCheckpoint | None:
         """Record a step that is complete and new. While the run is `live`, only the tracker can say that it is."""
         checkpoint = find_checkpoint(self._folder, step)
-        modified = {file.relative_to(checkpoint.folder): file.stat().st_mtime for file in checkpoint.files()}
+        modified = {file.relative_to(checkpoint.folder): file.stat().st_mtime for file in files_in(checkpoint.folder)}
         begun = min(time for file, time in modified.items() if "model" in str(file))
         launch = next((one for one in reversed(self._launches) if one.started_at.timestamp() <= begun + 1e-6), None)
-        path = CheckpointRecord.path_for(checkpoint.folder)
+        path = record_path_for(checkpoint.folder)
         if launch is None or (path.exists() and CheckpointRecord.read(path).launch in (None, launch.number)):
             return None
         # A run that starts afresh overwrites steps that the old tracker already calls finished.
@@ -133,7 +134,7 @@ class RunRecorder:
             try:
                 self.record_step(step, live=live, on_progress=on_progress)
             except (StoreError, OSError) as error:
-                if not CheckpointRecord.path_for(self._folder / f"global_step_{step}").exists():
+                if not record_path_for(self._folder / f"global_step_{step}").exists():
                     refusals[step] = str(error)
         return refusals
 

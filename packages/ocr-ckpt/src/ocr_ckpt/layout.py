@@ -27,13 +27,9 @@ class Checkpoint:
     step: int | None
     """Unknown for a Hugging Face folder."""
 
-    def files(self) -> list[Path]:
-        """List every file, through links to folders too."""
-        return files_in(self.folder)
-
 
 def files_in(folder: Path) -> list[Path]:
-    """List a checkpoint's files. Hidden ones, such as a file manager's or a download's, and its record are not."""
+    """List a checkpoint's files, through links too. Hidden ones, such as a download's, and its record are not."""
     files = []
     for parent, folders, names in os.walk(folder, onerror=_refuse_unreadable, followlinks=True):
         folders[:] = [name for name in folders if not name.startswith(".")]

@@ -7,24 +7,23 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
-from typing import Literal, Self, TypeVar
+from typing import Literal, Self
 
-from pydantic import FiniteFloat, ValidationError
-from pydantic_core import from_json
+from pydantic import FiniteFloat
 
 from ocr_ckpt.layout import MODEL_RECORD, Layout, absolute, step_of
 from ocr_schema import StoreError
 from ocr_schema.closed_model import ClosedModel
 from ocr_schema.disk import write_atomically
 from ocr_schema.manifests import InnerPath
+from ocr_schema.stored import Stored, read_stored
 
 TrainingMode = Literal["sft", "grpo", "dpo", "kd_sft"]
 FORMAT_VERSION = 1
 RECORDS = "records"
 NAME_CHARACTERS = "A-Za-z0-9_.-"
 MAX_NAME_LENGTH = 128
-
-_Model = TypeVar("_Model", bound=ClosedModel)
+REMEDY = "Restore it, or move it away and record the checkpoint again."
 
 
 class RecordedFile(ClosedModel):
@@ -115,7 +114,7 @@ class Generation(Provenance):
         return f"{self.name}:step-{self.global_step}"
 
 
-class CheckpointRecord(Generation):
+class CheckpointRecord(Generation, Stored):
     format_version: int = FORMAT_VERSION
     layout: Layout
     files: tuple[RecordedFile, ...]
@@ -137,39 +136,21 @@ class CheckpointRecord(Generation):
         """This checkpoint, then its ancestors."""
         return (Generation(**{name: getattr(self, name) for name in Generation.model_fields}), *self.ancestors)
 
-    @staticmethod
-    def path_for(checkpoint_folder: Path) -> Path:
-        """A step's record lies outside it, since VERL rotates steps away. A model's travels inside its folder."""
-        if step_of(checkpoint_folder) is None or (checkpoint_folder / "config.json").is_file():
-            return checkpoint_folder / MODEL_RECORD
-        return checkpoint_folder.parent / RECORDS / f"{checkpoint_folder.name}.json"
-
     @classmethod
     def read(cls, path: Path) -> Self:
-        return read_stored(cls, path)
+        return read_stored(cls, path, remedy=REMEDY)
 
 
-def read_stored(model: type[_Model], path: Path) -> _Model:
+def record_path_for(checkpoint_folder: Path) -> Path:
+    """A step's record lies outside it, since VERL rotates steps away. A model's travels inside its folder."""
+    if step_of(checkpoint_folder) is None or (checkpoint_folder / "config.json").is_file():
+        return checkpoint_folder / MODEL_RECORD
+    return checkpoint_folder.parent / RECORDS / f"{checkpoint_folder.name}.json"
+
+
+def write_stored(stored: Stored, path: Path) -> None:
     try:
-        values = from_json(path.read_text(encoding="utf-8-sig"))
-        if values["format_version"] > FORMAT_VERSION:
-            raise StoreError(
-                f"{path} has format version {values['format_version']}, and this release reads up to "
-                f"{FORMAT_VERSION}. Upgrade ocr-ckpt."
-            )
-        return model.model_validate(values)
-    except OSError as error:
-        raise StoreError(f"Cannot read {path}: {error.strerror}.") from None
-    except (ValueError, KeyError, TypeError) as error:
-        cause = error.errors()[0]["msg"] if isinstance(error, ValidationError) else error
-        raise StoreError(
-            f"{path} is damaged ({cause}). Restore it, or move it away and record the checkpoint again."
-        ) from None
-
-
-def write_stored(stored: ClosedModel, path: Path) -> None:
-    try:
-        write_atomically(path, stored.model_dump_json(indent=1).encode() + b"\n")
+        write_atomically(path, stored.to_bytes())
     except OSError as error:
         raise StoreError(f"Cannot write {path}: {error.strerror}. Make that folder writable.") from None
 

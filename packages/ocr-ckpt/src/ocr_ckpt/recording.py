@@ -8,8 +8,8 @@ from typing import Any
 
 from ocr_ckpt.catalog import RecordedCheckpoint, record_of
 from ocr_ckpt.hashing import Progress, fingerprint_of, hash_files
-from ocr_ckpt.layout import Checkpoint
-from ocr_ckpt.record import CheckpointRecord, Link, Provenance, update_record, write_stored
+from ocr_ckpt.layout import Checkpoint, files_in
+from ocr_ckpt.record import CheckpointRecord, Link, Provenance, record_path_for, update_record, write_stored
 from ocr_schema import StoreError
 
 _logger = logging.getLogger(__name__)
@@ -33,7 +33,7 @@ def write_record(
         raise StoreError(
             f"Cannot read {error.filename or checkpoint.folder}: {error.strerror}. If it is a broken link, remove it."
         ) from None
-    path = CheckpointRecord.path_for(checkpoint.folder)
+    path = record_path_for(checkpoint.folder)
     if path.exists() and (earlier := RecordedCheckpoint.read(path)).record.files == files:
         return earlier
     record = CheckpointRecord(
@@ -67,5 +67,5 @@ def adopt(parent: RecordedCheckpoint, child_home: Path) -> None:
 
 
 def _stamps(checkpoint: Checkpoint) -> dict[str, tuple[int, float]]:
-    stats = {file.relative_to(checkpoint.folder).as_posix(): file.stat() for file in checkpoint.files()}
+    stats = {file.relative_to(checkpoint.folder).as_posix(): file.stat() for file in files_in(checkpoint.folder)}
     return {name: (stat.st_size, stat.st_mtime) for name, stat in stats.items()}

@@ -1,6 +1,5 @@
 from . import ids as ids
 from . import tables as tables
-from .configs.processing import ProcessingConfig as ProcessingConfig
 from .configs.source import PluginConfig as PluginConfig
 from .configs.source import SourceConfig as SourceConfig
 from .configs.source import load_source_config as load_source_config

@@ -3,12 +3,13 @@
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, ValidationError
-from pydantic_core import from_json
+from pydantic import AfterValidator
 
 from ocr_schema.closed_model import ClosedModel
-from ocr_schema.errors import StoreError
+from ocr_schema.stored import Stored, read_stored
 from ocr_schema.vocabulary import FORMAT_VERSION, ImageMode, Stage, Task
+
+REMEDY = "Export or build again into a new folder, or restore it."
 
 
 def _check_stays_inside(path: str) -> str:
@@ -32,36 +33,14 @@ class StoredFile(ClosedModel):
         return path.exists() and path.stat().st_size == self.size_bytes
 
 
-class _Manifest(ClosedModel):
+class _Manifest(Stored):
     format_version: int = FORMAT_VERSION
     fingerprint: str
     """Changes when, and only when, a file's content does."""
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        try:
-            return cls.parse(path.read_bytes(), str(path))
-        except OSError as error:
-            raise StoreError(f"Cannot read {path}: {error.strerror}.") from None
-
-    @classmethod
-    def parse(cls, content: bytes, path: str) -> Self:
-        try:
-            values = from_json(content)
-            if isinstance(values, dict) and "format_version" not in values:
-                raise StoreError(f"{path} was written by another tool. Export or build again into a new folder.")
-            if values["format_version"] > FORMAT_VERSION:
-                raise StoreError(
-                    f"{path} has format version {values['format_version']}, and this release reads up to "
-                    f"{FORMAT_VERSION}. Upgrade the toolkit."
-                )
-            return cls.model_validate(values)
-        except (ValueError, TypeError) as error:
-            cause = error.errors()[0]["msg"] if isinstance(error, ValidationError) else error
-            raise StoreError(f"{path} is damaged ({cause}). Delete it, then export or build again.") from None
-
-    def to_bytes(self) -> bytes:
-        return self.model_dump_json(indent=1).encode() + b"\n"
+        return read_stored(cls, path, remedy=REMEDY)
 
 
 class SkippedSample(ClosedModel):

@@ -2,7 +2,7 @@
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Self
 
@@ -16,6 +16,7 @@ class DataRoots:
     """The data root, and any of its three folders that is kept elsewhere."""
 
     dataset_root: Path | None = None
+    _: KW_ONLY
     source_root: Path | None = None
     canonical_root: Path | None = None
     view_root: Path | None = None

@@ -17,14 +17,6 @@ class Source:
     manifest: SourceManifest
 
     @staticmethod
-    def manifest_path(canonical_root: Path, name: str) -> Path:
-        return canonical_root / "manifests" / "sources" / f"{name}.json"
-
-    @staticmethod
-    def lock_path(canonical_root: Path, name: str) -> Path:
-        return canonical_root / ".work" / name / "lock"
-
-    @staticmethod
     def names(canonical_root: Path) -> list[str]:
         return sorted(path.stem for path in (canonical_root / "manifests" / "sources").glob("*.json"))
 
@@ -33,13 +25,7 @@ class Source:
         if name not in (names := cls.names(canonical_root)):
             hint = f" {did_you_mean(name, names)}" if names else ""
             raise StoreError(f"{canonical_root} has no source {name!r}. Run `ocr-data export-source` for it.{hint}")
-        return cls(canonical_root, SourceManifest.read(cls.manifest_path(canonical_root, name)))
-
-    @classmethod
-    def in_use(cls, canonical_root: Path, name: str) -> AbstractContextManager[None]:
-        """Keep the source from being exported again meanwhile."""
-        message = f"The source {name} is being exported. Wait for that to end."
-        return hold_lock(cls.lock_path(canonical_root, name), shared=True, busy_message=message)
+        return cls(canonical_root, SourceManifest.read(source_manifest_path(canonical_root, name)))
 
     @property
     def roots(self) -> dict[str, Path]:
@@ -49,3 +35,17 @@ class Source:
     def files(self, table: str) -> list[Path]:
         """List the parts of `documents`, `pages`, `regions`, `assets`, `rejects` or a task."""
         return [self.canonical_root / part[table].path for part in self.manifest.parts.values() if table in part]
+
+
+def source_manifest_path(canonical_root: Path, name: str) -> Path:
+    return canonical_root / "manifests" / "sources" / f"{name}.json"
+
+
+def source_lock_path(canonical_root: Path, name: str) -> Path:
+    return canonical_root / ".work" / name / "lock"
+
+
+def source_in_use(canonical_root: Path, name: str) -> AbstractContextManager[None]:
+    """Keep the source from being exported again meanwhile."""
+    message = f"The source {name} is being exported. Wait for that to end."
+    return hold_lock(source_lock_path(canonical_root, name), shared=True, busy_message=message)

@@ -23,17 +23,10 @@ class View:
     root: Path
     manifest: ViewManifest
 
-    @staticmethod
-    def places(view: str | Path, roots: DataRoots | None = None) -> list[Path]:
-        """List the folders that a path, `views/<name>` or a bare name can mean, the first choice first."""
-        roots = roots or DataRoots.from_environment()
-        has_views = roots.view_root or roots.dataset_root
-        return [Path(view), *([roots.views / str(view).removeprefix("views/")] if has_views else [])]
-
     @classmethod
-    def open(cls, view: str | Path, roots: DataRoots | None = None) -> Self:
+    def open(cls, view: str | Path, *, roots: DataRoots | None = None) -> Self:
         """Open a view by its path, by `views/<name>`, or by its bare name."""
-        folders = cls.places(view, roots)
+        folders = view_places(view, roots)
         for folder in folders:
             if (folder / cls.MANIFEST).is_file():
                 return cls(folder.resolve(), ViewManifest.read(folder / cls.MANIFEST))
@@ -91,6 +84,13 @@ class View:
         """Keep the view from being rebuilt meanwhile."""
         message = f"The view {self.root} is being written. Wait for that to end."
         return hold_lock(self.root / self.LOCK, shared=True, busy_message=message)
+
+
+def view_places(view: str | Path, roots: DataRoots | None) -> list[Path]:
+    """List the folders that a path, `views/<name>` or a bare name can mean, the first choice first."""
+    roots = roots or DataRoots.from_environment()
+    has_views = roots.view_root or roots.dataset_root
+    return [Path(view), *([roots.views / str(view).removeprefix("views/")] if has_views else [])]
 
 
 def image_root_for(parquet_file: Path) -> Path:

@@ -7,7 +7,10 @@ from contextlib import suppress
 from pathlib import Path
 
 import ocr_ckpt
-from ocr_ckpt import Checkpoint, find_checkpoint
+from ocr_ckpt import Checkpoint
+from ocr_ckpt.layout import find_checkpoint
+from ocr_ckpt.references import is_reference
+from ocr_ckpt.register import record_export
 from ocr_schema import OcrError
 from ocr_train.extras import require_training_stack
 from ocr_train.staging import staged_model_folder
@@ -26,7 +29,7 @@ def export_model(
     `checkpoint_dir` is a step's folder, a reference such as `NAME:best`, or a run's folder, where `step` defaults to
     the last finished one.
     """
-    if ocr_ckpt.is_reference(checkpoint_dir):
+    if is_reference(checkpoint_dir):
         if step is not None:
             raise OcrError(f"{checkpoint_dir} already names a step. Leave --step out.")
         checkpoint_dir = ocr_ckpt.resolve(checkpoint_dir).folder
@@ -42,13 +45,13 @@ def export_model(
     require_training_stack("export")
     with staged_model_folder(output_dir, overwrite=overwrite) as folder:
         _merge(checkpoint, folder, trust_remote_code)
-    ocr_ckpt.record_export(output_dir, checkpoint)
+    record_export(output_dir, checkpoint)
     return checkpoint
 
 
 def model_folder_for(model: str | Path, *, trust_remote_code: bool = False) -> Path:
     """Return a folder as it is, or that of a reference's step, which is exported into its run if it has none."""
-    if not ocr_ckpt.is_reference(model):
+    if not is_reference(model):
         return Path(model)
     return folder_of(ocr_ckpt.resolve(model), trust_remote_code=trust_remote_code)
 

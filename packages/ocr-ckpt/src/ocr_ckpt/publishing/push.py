@@ -62,7 +62,7 @@ def push(
     written = {"LINEAGE.md" if has_readme else "README.md": model_card(record).encode()}
     if has_readme and all(file.path != "README.md" for file in record.files):
         written["README.md"] = (folder / "README.md").read_bytes()
-    written[MODEL_RECORD] = record.model_dump_json(indent=1).encode() + b"\n"
+    written[MODEL_RECORD] = record.to_bytes()
     if hub := _HUB.fullmatch(destination):
         from ocr_ckpt.publishing.hub import upload_to_hub
 

@@ -14,6 +14,7 @@ from ocr_data.units.staging import add_up
 from ocr_data.units.workers import Workers
 from ocr_schema import FORMAT_VERSION, TASKS, DataRoots, Source, SourceConfig, SourceManifest, Task, ids
 from ocr_schema.manifests import ExportReport
+from ocr_schema.source import source_manifest_path
 
 logger = logging.getLogger(__name__)
 
@@ -75,7 +76,7 @@ def export_source(
     canonical_root = config.canonical_output or (roots or DataRoots.from_environment()).canonical
     name, workers = config.dataset_name, _with_defaults(workers, config)
     tasks = tuple(task for task in TASKS if task in (config.export_tasks or TASKS))
-    staging, manifest_path = source_staging(canonical_root, name), Source.manifest_path(canonical_root, name)
+    staging, manifest_path = source_staging(canonical_root, name), source_manifest_path(canonical_root, name)
     busy = f"The source {name} is being exported or read by another command. Wait for that to end."
     with sole_writer(staging, busy_message=busy):
         # Under the lock, because listing writes the embedded images, which `gc` would take for unused.

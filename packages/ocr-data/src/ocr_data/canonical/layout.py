@@ -5,6 +5,7 @@ from pathlib import Path
 from ocr_data.units.publish import complete_if_interrupted
 from ocr_data.units.staging import Staging
 from ocr_schema import TASKS, Source
+from ocr_schema.source import source_lock_path
 
 _FOLDERS = {
     "documents": "entities/documents",
@@ -25,7 +26,7 @@ def embedded_images(canonical_root: Path, source_name: str) -> Path:
 
 
 def source_staging(canonical_root: Path, source_name: str) -> Staging:
-    return Staging(canonical_root, Source.lock_path(canonical_root, source_name).parent)
+    return Staging(canonical_root, source_lock_path(canonical_root, source_name).parent)
 
 
 def settled_source_names(canonical_root: Path) -> list[str]:

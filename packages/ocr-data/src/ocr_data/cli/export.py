@@ -38,9 +38,11 @@ def export_source(
     worker_chunksize: options.Ignored = None,
 ) -> None:
     """Export annotated documents to the canonical store. Running it again resumes it."""
+    from ocr_schema.source import source_manifest_path
+
     processing = options.read_processing(config)
     roots = processing.roots()
-    source = ocr_schema.load_source_config(source_config, adapter, roots)
+    source = ocr_schema.load_source_config(source_config, adapter=adapter, roots=roots)
     source = source.with_settings(
         export_tasks=tasks,
         max_samples=max_samples,
@@ -63,5 +65,5 @@ def export_source(
     print_counts(dropped=report.rejects, noted=report.repairs)
     for error in report.errors[:5]:
         print_line(f"Skipped {error.sample_id}: {error.message}")
-    path = result.source.manifest_path(result.source.canonical_root, manifest.source_name)
+    path = source_manifest_path(result.source.canonical_root, manifest.source_name)
     return print_line(f"Exported {manifest.source_name}, reusing {result.reused_units} of {result.units} units: {path}")

@@ -7,10 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-import ocr_schema
-
 if TYPE_CHECKING:
-    from ocr_schema import DataRoots, ProcessingConfig
+    from ocr_schema import DataRoots
+    from ocr_schema.configs.processing import ProcessingConfig
 
 
 class Executor(StrEnum):
@@ -33,8 +32,9 @@ Ignored = Annotated[int | None, typer.Option(hidden=True)]
 
 def read_processing(path: Path | None) -> "ProcessingConfig":
     from ocr_schema.configs.loading import load_config
+    from ocr_schema.configs.processing import ProcessingConfig
 
-    return load_config(ocr_schema.ProcessingConfig, path) if path else ocr_schema.ProcessingConfig()
+    return load_config(ProcessingConfig, path) if path else ProcessingConfig()
 
 
 def data_roots(processing: "ProcessingConfig", canonical_root: Path | None = None) -> "DataRoots":

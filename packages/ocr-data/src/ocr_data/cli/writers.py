@@ -35,7 +35,7 @@ def build_view(
 ) -> None:
     """Build a training view from the canonical store. Running it again resumes it."""
     processing = options.read_processing(config)
-    view = ocr_schema.load_view_config(view_config, processing.roots())
+    view = ocr_schema.load_view_config(view_config, roots=processing.roots())
     if not view.execution.view_workers:
         view = view.model_copy(update={"execution": processing.execution})
     with showing_progress(progress and not quiet, log_every) as on_progress:

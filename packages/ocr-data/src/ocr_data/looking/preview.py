@@ -18,6 +18,8 @@ from ocr_data.looking.excerpts import Excerpt, SampledRow, excerpt_of_source, ex
 from ocr_data.views.layout import settled_view
 from ocr_schema import SPLITS, DataRoots, Source, StoreError, View
 from ocr_schema.closed_model import did_you_mean
+from ocr_schema.source import source_in_use
+from ocr_schema.view import view_places
 
 _BARS = 24
 _SUSPICIOUS_SHOWN = 24
@@ -54,9 +56,9 @@ def write_preview(
         raise DataError(f"{output} is no name for a web page. End it with .html.")
     sources = settled_source_names(roots.canonical) if roots.canonical_root or roots.dataset_root else []
     if (name := str(subject).removeprefix("sources/").rstrip("/")) in sources:
-        with Source.in_use(roots.canonical, name):
+        with source_in_use(roots.canonical, name):
             return _write(excerpt_of_source(Source.open(roots.canonical, name), random), output, samples, random)
-    places = View.places(subject, roots)
+    places = view_places(subject, roots)
     if sources and not any((place / View.LOCK).exists() or (place / View.MANIFEST).exists() for place in places):
         views = [path.parent.name for path in places[-1].parent.glob(f"*/{View.CONFIG}")]
         raise StoreError(

@@ -12,6 +12,7 @@ from ocr_data.units.workers import Workers
 from ocr_schema import CATEGORIES, TASKS, DataRoots, Source, StoreError, tables
 from ocr_schema.closed_model import did_you_mean
 from ocr_schema.manifests import StoredFile
+from ocr_schema.source import source_in_use
 
 _REMEDY = "Export the source again, with --overwrite-partitions."
 _ID_COLUMNS = {"documents": "document_id", "pages": "page_id", "regions": "region_id", "assets": "asset_id"}
@@ -39,7 +40,7 @@ def validate_canonical(
         raise StoreError(f"{canonical_root} has no sources. Run `ocr-data export-source` first.")
     findings = Findings()
     for name in [source] if source else present:
-        with Source.in_use(canonical_root, name):
+        with source_in_use(canonical_root, name):
             _check_source(findings, Source.open(canonical_root, name), task, workers or Workers())
     return findings
 

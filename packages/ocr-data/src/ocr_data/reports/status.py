@@ -56,7 +56,7 @@ def read_status(roots: DataRoots | None = None) -> Status:
         settle(folder)
         try:
             if (folder / View.MANIFEST).exists():
-                status.views.append(_view_status(View.open(folder, roots), roots))
+                status.views.append(_view_status(View.open(folder, roots=roots), roots))
         except StoreError as error:
             status.errors.append(str(error))
     return status

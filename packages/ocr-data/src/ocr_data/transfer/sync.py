@@ -14,7 +14,8 @@ from ocr_data.transfer.places import Folder, Place, copy_verified
 from ocr_data.units.staging import is_our_part
 from ocr_data.views.layout import image_references, settled_view
 from ocr_schema import ConfigError, DataRoots, StoreError, View, ViewManifest
-from ocr_schema.manifests import StoredFile
+from ocr_schema.manifests import REMEDY, StoredFile
+from ocr_schema.stored import parse_stored
 
 
 @dataclass
@@ -105,7 +106,7 @@ def _manifest_in(place: Place) -> ViewManifest | None:
     if place.sha256(View.MANIFEST) is None:
         return None
     with place.open(View.MANIFEST) as content:
-        return ViewManifest.parse(content.read(), place.describe(View.MANIFEST))
+        return parse_stored(ViewManifest, content.read(), place.describe(View.MANIFEST), remedy=REMEDY)
 
 
 def _earlier_copy(target: Place, manifest: ViewManifest) -> ViewManifest | None:

@@ -17,6 +17,7 @@ from ocr_data.images.store import CropStore
 from ocr_data.views.layout import check_shards_are_whole, image_references, known_views, settle, view_staging
 from ocr_data.views.part import parts_of
 from ocr_schema import BusyError, DataRoots, Source, StoreError, View
+from ocr_schema.source import source_in_use
 
 
 @dataclass
@@ -80,7 +81,7 @@ def _collect_embedded(canonical_root: Path, garbage: Garbage) -> None:
     folders = embedded_images(canonical_root, "*")
     for folder in sorted(folders.parent.glob(folders.name)):
         name, used = folder.name.removeprefix("source="), set[str]()
-        with suppress(BusyError), Source.in_use(canonical_root, name):  # a running export keeps all of its own
+        with suppress(BusyError), source_in_use(canonical_root, name):  # a running export keeps all of its own
             for part in parts_of(Source.open(canonical_root, name)) if name in Source.names(canonical_root) else ():
                 paths = part.scan("assets").select("path").collect().to_series()
                 used.update(paths.str.split("/").list.last())

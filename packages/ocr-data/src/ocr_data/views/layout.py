@@ -11,6 +11,7 @@ from ocr_data.images.store import CropStore
 from ocr_data.units.publish import complete_if_interrupted
 from ocr_data.units.staging import Staging
 from ocr_schema import SPLITS, DataRoots, StoreError, View
+from ocr_schema.view import view_places
 
 VIEW_FOLDERS = [*SPLITS, "rejects", "order"]
 
@@ -27,10 +28,10 @@ def settle(root: Path) -> None:
 @contextmanager
 def settled_view(view: str | Path, roots: DataRoots | None = None) -> Iterator[View]:
     """Open a view, and keep it from being rebuilt meanwhile."""
-    for folder in View.places(view, roots):
+    for folder in view_places(view, roots):
         settle(folder)
-    with View.open(view, roots).in_use():
-        yield View.open(view, roots)  # again, since it may have been rebuilt before the lock was ours
+    with View.open(view, roots=roots).in_use():
+        yield View.open(view, roots=roots)  # again, since it may have been rebuilt before the lock was ours
 
 
 def known_views(roots: DataRoots) -> list[Path]:

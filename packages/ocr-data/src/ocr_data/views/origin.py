@@ -34,7 +34,7 @@ def config_has_moved_on(view: View, roots: DataRoots) -> bool:
     if view.canonical_root is None or not (path := config_file(view.root)):
         return False
     try:
-        config = load_view_config(path, roots)
+        config = load_view_config(path, roots=roots)
         if config.paths.view_root is None or config.paths.view_root.resolve() != view.root:
             return False  # the file has since been used for another view
         has_new_source = bool(set(source_names(config, view.canonical_root)) - view.manifest.sources.keys())

@@ -21,6 +21,7 @@ from ocr_data.views.selection import Selection, bears_on, select_parts
 from ocr_schema import ConfigError, Source, StoreError, ViewConfig
 from ocr_schema.closed_model import did_you_mean
 from ocr_schema.manifests import RowCount
+from ocr_schema.source import source_in_use
 
 logger = logging.getLogger(__name__)
 
@@ -51,7 +52,7 @@ def planned(config: ViewConfig, workers: Workers | None) -> Iterator[ViewPlan]:
     with ExitStack() as locks:
         sources = {}
         for name in source_names(config, canonical_root):
-            locks.enter_context(Source.in_use(canonical_root, name))
+            locks.enter_context(source_in_use(canonical_root, name))
             sources[name] = Source.open(canonical_root, name)
             _check_source(sources[name], config)
         selections = [

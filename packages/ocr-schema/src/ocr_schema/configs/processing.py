@@ -47,7 +47,7 @@ class ProcessingConfig(Section):
     def roots(self) -> DataRoots:
         return DataRoots(
             self.paths.dataset_root or DataRoots.from_environment().dataset_root,
-            self.paths.source_root,
-            self.paths.canonical_root,
-            self.paths.view_root,
+            source_root=self.paths.source_root,
+            canonical_root=self.paths.canonical_root,
+            view_root=self.paths.view_root,
         )

@@ -276,7 +276,7 @@ def config_type(adapter: str) -> type[SourceConfig]:
     raise ConfigError(f"unknown adapter {adapter!r}. {did_you_mean(adapter, [*CONFIG_TYPES, *installed])}")
 
 
-def load_source_config(path: Path, adapter: str | None = None, roots: DataRoots | None = None) -> SourceConfig:
+def load_source_config(path: Path, *, adapter: str | None = None, roots: DataRoots | None = None) -> SourceConfig:
     """Read a source config for `adapter`, or else for the adapter that the file names."""
     file = ConfigFile.read(path)
     written = file.values.get("adapter")

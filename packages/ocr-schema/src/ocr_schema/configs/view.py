@@ -232,7 +232,7 @@ class ViewConfig(Section):
         return self
 
 
-def load_view_config(path: Path, roots: DataRoots | None = None) -> ViewConfig:
+def load_view_config(path: Path, *, roots: DataRoots | None = None) -> ViewConfig:
     """Read a view config, with what it extends, its name and both of its `paths` filled in."""
     roots = roots or DataRoots.from_environment()
     config = _read_with_bases(Path(path), roots, ())

@@ -5,7 +5,8 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from ocr_ckpt import Checkpoint, find_checkpoint
+from ocr_ckpt import Checkpoint
+from ocr_ckpt.layout import find_checkpoint
 from ocr_schema import StoreError
 from ocr_train.checks.model import Model
 from ocr_train.checks.report import Finding, error, unchecked, warning

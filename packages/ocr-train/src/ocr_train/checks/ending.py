@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-import ocr_ckpt
+from ocr_ckpt.publishing.push import check_destination
 from ocr_schema import OcrError, View
 from ocr_train.checks.report import Finding, error
 from ocr_train.launch import history
@@ -42,4 +42,4 @@ def _check_view(run: AnyRun) -> None:
 
 def _check_push(run: AnyRun) -> None:
     if run.push_to:
-        ocr_ckpt.check_destination(run.push_to)
+        check_destination(run.push_to)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ocr_ckpt import find_checkpoint
+from ocr_ckpt.layout import find_checkpoint
 from ocr_schema import StoreError
 from ocr_schema.closed_model import did_you_mean
 from ocr_train.checks.report import Finding, error, gist, warning

@@ -5,12 +5,14 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ocr_ckpt import RecordedCheckpoint, find_checkpoint
+from ocr_ckpt import RecordedCheckpoint
+from ocr_ckpt.layout import find_checkpoint
 from ocr_schema import OcrError
 from ocr_train.checks import checkpoints, hydra_keys
 from ocr_train.checks.data import RowSurvey
 from ocr_train.checks.ending import check_ending
 from ocr_train.checks.files import Split, check_views, fingerprint_of, open_split
+from ocr_train.checks.machine import check_machine
 from ocr_train.checks.mixture import check_mixture
 from ocr_train.checks.model import Model, check_model_folder, load_model
 from ocr_train.checks.report import CheckReport, Finding, error, unchecked, warning
@@ -37,7 +39,7 @@ def check_run(run: AnyRun, *, on_progress: Callable[[int, int], None] | None = N
         run, unexported = with_model_folder(run)
     except OcrError as problem:
         return CheckReport(findings=(error("model", f"MODEL_PATH is {run.model_path}. {problem}"),))
-    findings = [*check_settings(run), *hydra_keys.check_overrides(run)]
+    findings = [*check_settings(run), *check_machine(run), *hydra_keys.check_overrides(run)]
     resume, problems = checkpoints.find_resume(run)
     findings += problems
     config, model = _load_config_and_model(_before_export(run, unexported, findings) if unexported else run, findings)

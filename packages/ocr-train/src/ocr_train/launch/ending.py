@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 import ocr_ckpt
 import ocr_train
+from ocr_ckpt.layout import find_checkpoint
 from ocr_schema import OcrError, View
 from ocr_schema.disk import write_atomically
 from ocr_train.export import export_model
@@ -41,7 +42,7 @@ def end_run(run: AnyRun) -> Ending:
         return Ending()
     evaluation = pushed_to = None
     with _after_training(run, "export"):
-        step = ocr_ckpt.resolve(ocr_ckpt.find_checkpoint(Path(run.ckpts_dir)).folder)
+        step = ocr_ckpt.resolve(find_checkpoint(Path(run.ckpts_dir)).folder)
         folder = _exported(run, step)
     if run.evaluate_view:
         with _after_training(run, "evaluation"):

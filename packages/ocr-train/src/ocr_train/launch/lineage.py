@@ -7,6 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 import ocr_ckpt
+from ocr_ckpt.record import Provenance, ViewOrigin, WandbTarget
+from ocr_ckpt.references import is_reference
+from ocr_ckpt.watch import record_checkpoints
 from ocr_train.data.files import list_parquet_files, views_of
 from ocr_train.export import needs_export
 from ocr_train.launch import history
@@ -19,7 +22,7 @@ if TYPE_CHECKING:
 
 def with_model_folder(run: AnyRun) -> tuple[AnyRun, ocr_ckpt.RecordedCheckpoint | None]:
     """Put a folder in the place of a reference such as `NAME:best`. Also return its step, if that is yet to export."""
-    if not ocr_ckpt.is_reference(run.model_path):
+    if not is_reference(run.model_path):
         return run, None
     if folder := _pinned_folder(run):
         return run.model_copy(update={"model_path": str(folder)}), None
@@ -33,7 +36,7 @@ def recording_steps(plan: "LaunchPlan", record: RunRecord) -> AbstractContextMan
     run = plan.run
     if history.node_rank(run) or not run.trains:
         return nullcontext()
-    provenance = ocr_ckpt.Provenance(
+    provenance = Provenance(
         name=run.name,
         training_mode=run.method,
         # Weights that are drawn anew descend from no checkpoint.
@@ -43,10 +46,8 @@ def recording_steps(plan: "LaunchPlan", record: RunRecord) -> AbstractContextMan
         views=(*_origins(run.train_files, "train"), *_origins(run.val_files if run.validates else (), "validation")),
         data_fingerprint=record.data_fingerprint,
     )
-    mirror = ocr_ckpt.WandbTarget(
-        project=run.wandb_project, entity=run.wandb_entity, training_run_id=record.wandb_run_id
-    )
-    return ocr_ckpt.record_checkpoints(
+    mirror = WandbTarget(project=run.wandb_project, entity=run.wandb_entity, training_run_id=record.wandb_run_id)
+    return record_checkpoints(
         Path(run.ckpts_dir),
         provenance,
         metrics_log=plan.folder / "metrics.jsonl",
@@ -65,9 +66,6 @@ def _pinned_folder(run: AnyRun) -> Path | None:
     return None
 
 
-def _origins(locations: Sequence[str], role: Literal["train", "validation"]) -> list[ocr_ckpt.ViewOrigin]:
+def _origins(locations: Sequence[str], role: Literal["train", "validation"]) -> list[ViewOrigin]:
     manifests = [view.manifest for view in views_of(list_parquet_files(locations))]
-    return [
-        ocr_ckpt.ViewOrigin(name=one.name, fingerprint=one.fingerprint, sources=one.sources, role=role)
-        for one in manifests
-    ]
+    return [ViewOrigin(name=one.name, fingerprint=one.fingerprint, sources=one.sources, role=role) for one in manifests]

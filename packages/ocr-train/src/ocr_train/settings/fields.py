@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt
 
-import ocr_ckpt
+from ocr_ckpt.references import is_reference
 from ocr_train.settings.hydra import parse_list, refuse_interpolation
 
 Engine = Literal["fsdp2", "megatron"]
@@ -42,7 +42,7 @@ def _name_or_folder(name: str) -> str:
 
 
 def _model_location(name: str) -> str:
-    if ocr_ckpt.is_reference(name):
+    if is_reference(name):
         run, _, step = name.rpartition(":")
         return f"{_name_or_folder(run)}:{step}"
     is_hub_id = re.fullmatch(r"\w[\w.-]*/[\w.-]+", name) and not Path(name).parent.is_dir()
