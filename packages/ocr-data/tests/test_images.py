@@ -13,6 +13,7 @@ from PIL import Image, ImageOps, PngImagePlugin
 
 from ocr_data import DataError, SampleError
 from ocr_data.images.crops import cut_and_encode
+from ocr_data.images.png import decode_png
 from ocr_data.images.shapes import CropRule, Cut, breaks_the_processor
 
 WHOLE = (0, 0, 1, 1)
@@ -270,3 +271,17 @@ def test_an_orientation_is_found_wherever_pillow_would_find_it(root, place):
     crop = crop_of(root)
     assert crop.size == (100, 300)
     assert np.array_equal(rgb(crop), rgb(ImageOps.exif_transpose(Image.open(path))))
+
+
+@pytest.mark.parametrize("mode", ["L", "RGB"])
+def test_a_png_decodes_to_pillows_pixels_unless_it_is_damaged_under_sound_checksums(root, mode):
+    (image := root.noise((61, 30)).convert(mode)).save(path := root.pages / "a.png", compress_level=0)
+    content = bytearray(path.read_bytes())
+    assert np.array_equal(decode_png(bytes(content), 61, 30, is_grey=mode == "L"), image)
+    content[60] ^= 1  # a pixel of the first row
+    content[-16:-12] = zlib.crc32(content[37:-16]).to_bytes(4)
+    path.write_bytes(content)
+    root.write("a", [[root.block()]])
+    root.export()
+    with pytest.raises(DataError, match=r"a\.png is damaged"):
+        root.build()

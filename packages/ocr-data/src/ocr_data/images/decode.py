@@ -4,7 +4,6 @@ from contextlib import ExitStack, suppress
 from io import BytesIO
 from typing import IO, Self
 
-import imagecodecs
 import numpy as np
 import pypdfium2
 import simplejpeg
@@ -13,6 +12,7 @@ from PIL import Image
 
 from ocr_data.errors import SampleError
 from ocr_data.images.headers import PageImage, open_image, open_page_file, open_pdf, render_scale, sha256_checksum
+from ocr_data.images.png import decode_png
 
 Pixels = NDArray[np.uint8]
 """Height x width for grey, with a last axis of 3 for RGB."""
@@ -77,11 +77,11 @@ def _decode_image(page: PageImage) -> Pixels:
 
 
 def _decode_quickly(image: Image.Image, content: bytes) -> Pixels | None:
-    """Decode the common kinds straight to an array, with the same pixels as Pillow's in half the time."""
+    """Decode the common kinds straight to an array, with the same pixels as Pillow's in half the time or less."""
     pixels: Pixels | None = None
     with suppress(ValueError, RuntimeError):  # Pillow has the last word on a file that these find fault with
         if _is_plain_png(image, content):
-            pixels = imagecodecs.png_decode(content)
+            pixels = decode_png(content, image.width, image.height, is_grey=image.mode == "L")
         elif image.format == "JPEG" and image.mode == "RGB":
             pixels = simplejpeg.decode_jpeg(content)
         elif image.format == "JPEG" and image.mode == "L":

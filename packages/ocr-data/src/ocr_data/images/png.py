@@ -1,7 +1,10 @@
-"""Write PNG with ISA-L's deflate. Encoding is most of a view's cost, and this is four times as fast as libpng."""
+"""Read and write plain 8-bit PNG. That is most of a view's cost, and libpng takes two to four times as long."""
 
 import struct
+from collections.abc import Iterator
 
+import imagecodecs
+import kornia_rs
 import numpy as np
 from isal import isal_zlib
 from numpy.typing import NDArray
@@ -22,3 +25,23 @@ def encode_png(pixels: NDArray[np.uint8]) -> bytes:
         checksum = isal_zlib.crc32(content, isal_zlib.crc32(kind))
         pieces += len(content).to_bytes(4), kind, content, checksum.to_bytes(4)
     return b"".join(pieces)
+
+
+def decode_png(content: bytes, width: int, height: int, *, is_grey: bool) -> NDArray[np.uint8]:
+    """Raise `ValueError` for a damaged file."""
+    try:
+        # kornia checks each chunk but not the stream within, so a file with mended CRCs would give wrong pixels.
+        imagecodecs.deflate_decode(b"".join(_data_chunks(content)), out=height * (1 + width * (1 if is_grey else 3)))
+        pixels = kornia_rs.io.decode_image_png_u8(content, (height, width), "mono" if is_grey else "rgb")
+    except Exception as error:  # kornia raises nothing narrower
+        raise ValueError(error) from error
+    return pixels[..., 0] if is_grey else pixels
+
+
+def _data_chunks(content: bytes) -> Iterator[bytes]:
+    start = len(_SIGNATURE)
+    while start < len(content):
+        length, kind = struct.unpack_from(">I4s", content, start)
+        if kind == b"IDAT":
+            yield content[start + 8 : start + 8 + length]
+        start += 12 + length
