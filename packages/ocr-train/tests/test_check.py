@@ -12,9 +12,10 @@ import pyarrow.parquet as pq
 import pytest
 from typer.testing import CliRunner
 
-from ocr_train import RunRecord, check_run, plan_launch, resolve_run
+from ocr_train import check_run, plan_launch, resolve_run
 from ocr_train.checks.hydra_keys import IGNORED_KEYS
 from ocr_train.cli import app
+from ocr_train.launch.recording import record_of, write_record
 from ocr_train.recipes import recipe_names
 
 A = "actor_rollout_ref"
@@ -71,7 +72,7 @@ def saved(job):
     """Leave step 2 of a run of two epochs in `ckpts`, as VERL and the launcher would."""
     run = resolve_run("sft", environment=VARIABLES | {"TOTAL_EPOCHS": "2"}, flags={"device": "cpu"})
     plan = plan_launch(run)
-    RunRecord.of(plan, [], check_run(run).data_fingerprint).write(plan)
+    write_record(record_of(plan, data_fingerprint=check_run(run).data_fingerprint), plan)
     Path("ckpts/global_step_2/huggingface").mkdir(parents=True)
     for name in ("model_world_size_1_rank_0.pt", "fsdp_config.json", "huggingface/config.json"):
         Path("ckpts/global_step_2", name).write_text("{}")

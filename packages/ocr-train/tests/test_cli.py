@@ -45,6 +45,12 @@ def test_flags_and_variables_give_one_dry_run_that_needs_no_torch_and_no_files(t
     assert json.loads(ocr_train(method, "--dry-run", "--json", *flags).stdout)["settings"]["device"] == "npu"
 
 
+def test_names_need_not_be_ascii_where_the_locale_is(tmp_path):
+    (config := tmp_path / "run.yaml").write_text("model_path: /模型\ntrain_files: /é\n", encoding="utf-8")
+    result = ocr_train("sft", "--config", config, "--dry-run", CKPTS_DIR="/页", LC_ALL="C", PYTHONUTF8="0")
+    assert all(f'"{path}"' in result.stdout for path in ("/模型", "/é", "/页")), result.stderr
+
+
 def test_an_error_is_plain_text_without_a_traceback(tmp_path):
     result = ocr_train("export", tmp_path / "[bold]run", tmp_path / "model")
     assert result.returncode == 1

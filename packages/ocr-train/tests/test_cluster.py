@@ -7,12 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from ocr_schema import ConfigError, OcrError
-from ocr_train.cluster import alerts, sync
+from ocr_train import plan_launch, resolve_run
 from ocr_train.cluster.auth import client_variables, ensure_token
-from ocr_train.cluster.node_job import prepare_node
 from ocr_train.cluster.nodes import describe_missing, wait_for_head
-from ocr_train.cluster.order import Order
 from ocr_train.cluster.start import RayNode
+from ocr_train.jobs import alerts, node_job, sync
+from ocr_train.jobs.node_job import prepare_node
+from ocr_train.jobs.order import Order
 
 
 def node(number, *, alive=True, **resources):
@@ -81,6 +82,17 @@ def test_a_node_without_a_secret_stops_and_tells_slack(monkeypatch):
         prepare_node(order(secrets=["HF_TOKEN"]))
     (message,) = posted
     assert message.startswith("SFT job job-1 failed on")
+
+
+def test_grpo_on_one_node_starts_a_ray_of_its_own_whatever_the_shell_says(monkeypatch):
+    paths = dict.fromkeys(("model_path", "train_files", "val_files", "ckpts_dir"), "/none")
+    job = order(method="grpo", settings=resolve_run("grpo", flags=paths).model_dump(mode="json"))
+    monkeypatch.setenv("RAY_ADDRESS", "127.0.0.1:1")
+    monkeypatch.setattr(node_job, "train", (trained := []).append)
+
+    node_job.run_on_node(job, rank=0, head_host="127.0.0.1")
+
+    assert "++ray_kwargs.ray_init.address=local" in plan_launch(*trained).overrides
 
 
 def test_an_order_from_a_later_release_is_refused():

@@ -8,6 +8,7 @@ import sysconfig
 import time
 import urllib.error
 import urllib.request
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -17,9 +18,9 @@ import pytest
 
 from ocr_schema import OcrError, View
 from ocr_train import resolve_run
-from ocr_train.cluster import node_job
 from ocr_train.cluster.nodes import wait_for_nodes
-from ocr_train.cluster.order import Order
+from ocr_train.jobs import node_job
+from ocr_train.jobs.order import Order
 
 pytestmark = pytest.mark.integration
 psutil = pytest.importorskip("psutil", reason="needs the cpu extra")
@@ -135,7 +136,9 @@ def test_nothing_is_served_without_the_token(cluster, monkeypatch):
         cluster.wait_for(1, timeout_seconds=0)
 
 
-def test_grpo_on_two_nodes_logs_reward_by_task_and_counts_what_failed(cluster, tiny_model, tmp_path, write_rows, png):
+def test_grpo_on_two_nodes_logs_reward_by_task_counts_what_failed_and_resumes(
+    cluster, tiny_model, tmp_path, write_rows, png
+):
     folder = tmp_path / "it's a $folder"
     images = [[{"bytes": png(0)}], [{"bytes": png(50)}], [{"bytes": b"no image"}], [{"bytes": png(99)}]]
     rows = pq.read_table(file := write_rows(folder / "rows.parquet", images))
@@ -143,7 +146,8 @@ def test_grpo_on_two_nodes_logs_reward_by_task_and_counts_what_failed(cluster, t
     pq.write_table(rows.set_column(rows.schema.get_field_index("data_source"), "data_source", tasks), file)
     (folder / "reward.py").write_text(REWARD)
 
-    job = cluster.submit(
+    submit = partial(
+        cluster.submit,
         *("grpo", "--model-path", tiny_model, "--train-file", file, "--val-file", file, "--ckpts-dir", folder / "run"),
         f'reward.custom_reward_function.path="{folder}/reward.py"',
         "trainer.val_before_train=false",
@@ -151,9 +155,8 @@ def test_grpo_on_two_nodes_logs_reward_by_task_and_counts_what_failed(cluster, t
         TRAIN_BATCH_SIZE=4,
         ROLLOUT_N=2,
         MAX_RESPONSE_LENGTH=4,
-        TOTAL_EPOCHS=2,
     )
-    log = cluster.finish(job)
+    log = cluster.finish(submit(TOTAL_EPOCHS=2))
 
     assert len(list(folder.glob("run/global_step_2/actor/model_world_size_2_rank_*.pt"))) == 2
     assert "2 of 2 train rollouts of row 1 (text) failed" in log
@@ -164,6 +167,14 @@ def test_grpo_on_two_nodes_logs_reward_by_task_and_counts_what_failed(cluster, t
     assert [last[name] for name in ("reward", "reward: text", "reward: table")] == [0.5, 0.25, 0.75]
     assert last["validation reward: table"] == 0.75
     assert last.keys() >= {"loss", "tokens an answer", "tokens a second a device"}
+
+    cluster.finish(submit(TOTAL_EPOCHS=4))
+
+    resumed = [json.loads(line) for line in (folder / "run/launches/002/metrics.jsonl").read_text().splitlines()]
+    assert [line["step"] for line in resumed if "actor/loss" in line["data"]] == [3, 4]
+    torch = pytest.importorskip("torch")
+    saved = folder / "run/global_step_4/actor/extra_state_world_size_2_rank_0.pt"
+    assert torch.load(saved, weights_only=False)["lr_scheduler"]["last_epoch"] == 4
 
 
 def test_sft_on_two_nodes_resumes_after_one_is_lost(cluster, tiny_model, tmp_path, write_rows, png):

@@ -11,6 +11,7 @@ from ocr_schema import OcrError
 from ocr_train import RunRecord, plan_launch, resolve_run, train
 from ocr_train.data.files import list_parquet_files
 from ocr_train.launch.process import run_logged
+from ocr_train.launch.recording import record_of, write_record
 from ocr_train.launch.slack import post_to_slack
 from ocr_train.staging import staged_model_folder
 
@@ -57,7 +58,7 @@ def test_grpo_starts_nothing_until_its_cluster_is_whole(variables, tmp_path, tin
     def wait_for_nodes(address, **wanted):
         raise OcrError(f"{address} lacks {wanted['nodes']} x {wanted['devices_per_node']} {wanted['device']}")
 
-    monkeypatch.setattr("ocr_train.launch.start.wait_for_nodes", wait_for_nodes)
+    monkeypatch.setattr("ocr_train.training.wait_for_nodes", wait_for_nodes)
     variables |= {"MODEL_PATH": str(tiny_model), "NNODES": "2", "RAY_ADDRESS": "127.0.0.1:1", "USE_VALIDATION": "False"}
     with pytest.raises(OcrError, match=re.escape("127.0.0.1:1 lacks 2 x 1 cpu")):
         train(rehearsal("grpo", variables))
@@ -67,7 +68,7 @@ def test_grpo_starts_nothing_until_its_cluster_is_whole(variables, tmp_path, tin
 def test_a_repeated_command_goes_on_from_its_own_steps_in_the_same_wandb_run(variables, tmp_path):
     def launch(**shell):
         plan = plan_launch(run, environment=shell)
-        RunRecord.of(plan, []).write(plan)
+        write_record(record_of(plan), plan)
         start = next(text for text in plan.overrides if text.startswith("trainer.resume_from_path="))
         return start.removeprefix(f"trainer.resume_from_path={tmp_path}/"), plan.environment.get("WANDB_RUN_ID")
 
@@ -83,7 +84,7 @@ def test_a_repeated_command_goes_on_from_its_own_steps_in_the_same_wandb_run(var
 
 def test_only_node_0_writes_the_record_beside_the_checkpoints(variables, tmp_path):
     plan = plan_launch(rehearsal("sft", variables | {"NNODES": "2", "NODE_RANK": "1", "MASTER_ADDR": "127.0.0.1"}))
-    RunRecord.of(plan, []).write(plan)
+    write_record(record_of(plan), plan)
     assert list((tmp_path / "ckpts").rglob("run.json")) == [plan.folder / "run.json"]
 
 
@@ -92,7 +93,7 @@ def test_the_record_holds_origins_and_the_commit(variables, tmp_path):
     subprocess.run([*git, "init", "-q"], check=True)
     subprocess.run([*git, "commit", "-q", "--allow-empty", "-m", "Start"], check=True)
     plan = plan_launch(rehearsal("sft", variables | {"LR": "1e-3"}))
-    RunRecord.of(plan, []).write(plan)
+    write_record(record_of(plan), plan)
 
     record = RunRecord.read(tmp_path / "ckpts/run.json")
     assert record.git_commit == subprocess.check_output(["git", "rev-parse", "HEAD"], text=True).strip()
@@ -108,7 +109,7 @@ def test_files_folders_and_patterns_expand_in_order(tmp_path, write_rows):
 
 def test_the_config_hash_follows_what_is_trained_and_not_where(variables):
     def config_hash(**changes):
-        return RunRecord.of(plan_launch(rehearsal("sft", variables | changes)), []).config_hash
+        return record_of(plan_launch(rehearsal("sft", variables | changes))).config_hash
 
     assert config_hash() == config_hash(CKPTS_DIR="other", EXPERIMENT_NAME="other") != config_hash(LR="1e-3")
 

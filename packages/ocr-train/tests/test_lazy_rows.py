@@ -46,14 +46,14 @@ def test_rows_come_back_in_order_whatever_the_row_groups(tmp_path_factory, monke
     assert read_all(files) == expected
 
 
-def test_a_second_opening_writes_nothing_and_pickles_without_the_rows(tmp_path):
+def test_a_second_opening_copies_nothing_and_pickles_without_the_rows(tmp_path):
     expected = write(file := tmp_path / "a.parquet", [f"row {number}" for number in range(3000)])
     read_all([file])
-    before = {path: path.stat().st_mtime_ns for path in cache_folder().iterdir()}
+    before = {path: path.stat().st_ino for path in cache_folder().iterdir()}
 
     pickled = pickle.dumps(LazyRows([file], ["messages", "absent"]))
 
-    assert {path: path.stat().st_mtime_ns for path in cache_folder().iterdir()} == before
+    assert {path: path.stat().st_ino for path in cache_folder().iterdir()} == before
     assert len(pickled) < 1000
     assert list(pickle.loads(pickled)) == expected
 
@@ -101,6 +101,26 @@ def test_what_a_killed_rank_left_is_not_read_and_is_cleared(tmp_path):
 
     assert read_all([file]) == expected
     assert not left.exists()
+
+
+def test_a_copy_goes_after_a_month_in_which_no_run_has_started_on_it(tmp_path):
+    def days_pass(days):
+        for path in cache_folder().iterdir():
+            os.utime(path, (path.stat().st_mtime - days * 24 * 3600,) * 2)
+
+    for name in ("old", "used", "new"):
+        write(tmp_path / name, [name])
+    read_all([tmp_path / "used"])
+    (used,) = cache_folder().glob("*.arrow")
+    read_all([tmp_path / "old"])
+    (old,) = set(cache_folder().glob("*.arrow")) - {used}
+
+    days_pass(20)
+    read_all([tmp_path / "used"])
+    assert old.exists()
+    days_pass(20)
+    read_all([tmp_path / "new"])
+    assert (used.exists(), old.exists()) == (True, False)
 
 
 def test_each_fault_names_its_file_and_remedy(tmp_path, monkeypatch):

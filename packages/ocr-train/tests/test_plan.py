@@ -9,6 +9,7 @@ import pytest
 from hydra import compose, initialize_config_dir
 from omegaconf import OmegaConf
 
+from ocr_schema import ConfigError
 from ocr_train import plan_launch, resolve_run
 
 ODD = '/no such/it\'s "a" $dir, [1]=é\\'
@@ -85,6 +86,8 @@ def test_the_nodes_of_sft_meet_at_the_master_and_keep_their_logs_apart():
     launch = plan("sft", NNODES="3", NODE_RANK="2", MASTER_ADDR="node0")
     assert {"--nnodes=3", "--nproc-per-node=8", "--node-rank=2", "--master-addr=node0"} <= {*launch.program}
     assert launch.folder.name == "001-node2"
+    with pytest.raises(ConfigError, match="needs MASTER_ADDR"):
+        plan("sft", NNODES="3")
 
 
 def test_ray_workers_get_the_users_tuning_but_no_secret():
@@ -95,7 +98,7 @@ def test_ray_workers_get_the_users_tuning_but_no_secret():
 
 
 def test_a_rehearsal_keeps_ray_on_loopback_whatever_the_shell_says():
-    launch = plan("grpo", "cpu", RAY_USAGE_STATS_ENABLED="1", WANDB_MODE="online")
+    launch = plan("grpo", "cpu", RAY_ADDRESS="local", RAY_USAGE_STATS_ENABLED="1", WANDB_MODE="online")
     assert launch.environment.items() >= {"RAY_USAGE_STATS_ENABLED": "0", "WANDB_MODE": "offline"}.items()
     assert Path(launch.environment["HOME"]).parent == launch.folder
     assert '++ray_kwargs.ray_init._node_ip_address="127.0.0.1"' in launch.overrides

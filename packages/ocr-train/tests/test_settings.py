@@ -82,7 +82,7 @@ def test_paths_become_absolute_and_hub_ids_stay(tmp_path, monkeypatch):
         ("grpo", {"VAL_FILE": ""}, [], "Pass --val-file, or set VAL_FILE"),
         ("sft", {"NNODES": "two"}, [], "nnodes is 'two' in $NNODES"),
         ("sft", {"LR": "inf"}, [], "learning_rate is 'inf' in $LR"),
-        ("sft", {"NNODES": "2"}, [], "needs MASTER_ADDR"),
+        ("grpo", {"NNODES": "2", "RAY_ADDRESS": "local"}, [], "is one node, but NNODES is 2"),
         ("sft", {"NNODES": "2", "MASTER_ADDR": "a", "NODE_RANK": "2"}, [], "Ranks count from 0"),
         ("sft", {"CKPTS_DIR": "/a/${oc.env:HOME}"}, [], "a reference to another setting"),
         ("grpo", {"RAY_ADDRESS": "http://127.0.0.1:8265"}, [], "is a Ray dashboard"),

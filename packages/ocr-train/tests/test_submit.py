@@ -15,6 +15,7 @@ import time
 from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import yaml
@@ -23,10 +24,11 @@ from hypothesis import strategies as st
 
 from ocr_schema import ConfigError, OcrError
 from ocr_train import resolve_run
-from ocr_train.cluster.order import Order
+from ocr_train.checks.machine import check_machine
+from ocr_train.jobs.order import Order
 from ocr_train.submit import image
 from ocr_train.submit.job import JobSettings
-from ocr_train.submit.submission import FIRST_NODE, plan_submission, submit_job
+from ocr_train.submit.submission import plan_submission, submit_job
 
 AWKWARD = """it's "$NOTE" $(id) `id` \\ #1 %j 页"""
 IMAGE = "registry.example/team/ocr:1"
@@ -46,19 +48,14 @@ each_method = pytest.mark.parametrize("method", ["sft", "grpo", "dpo"])
 
 def make_run(method="grpo", overrides=(), **flags):
     paths = dict.fromkeys(("model_path", "train_files", "val_files", "ckpts_dir"), f"/{AWKWARD}")
-    flags = (
-        paths
-        | {"allow": ["disk"], "nnodes": 2, "batch_size": 96, "mini_batch_size": 96}
-        | (FIRST_NODE if method != "grpo" else {})
-        | flags
-    )
+    flags = paths | {"allow": ["disk"], "nnodes": 2, "batch_size": 96, "mini_batch_size": 96} | flags
     if method != "grpo":
         del flags["mini_batch_size"]
     return resolve_run(method, environment={}, flags=flags, overrides=overrides)
 
 
 def plan(run, scheduler, **settings):
-    return plan_submission(run, scheduler, JobSettings.load(None, settings))
+    return plan_submission(run, scheduler, settings=JobSettings.load(None, flags=settings))
 
 
 def assert_carries(text, run):
@@ -110,7 +107,9 @@ def slurm(tmp_path_factory):
 
 @pytest.mark.integration
 @each_method
-def test_slurm_queues_the_job_as_it_was_meant(slurm, method):
+def test_slurm_queues_the_job_as_it_was_meant(slurm, method, monkeypatch):
+    for name, value in {"ACCOUNT": "site", "PARTITION": "site", "TIMELIMIT": "5", "NO_REQUEUE": "1"}.items():
+        monkeypatch.setenv(f"SBATCH_{name}", value)
     submission = plan(make_run(method), "slurm", **QUEUED, account="ocr")
 
     number = submit_job(submission)
@@ -120,6 +119,18 @@ def test_slurm_queues_the_job_as_it_was_meant(slurm, method):
     for fact in ("NumNodes=2", "Requeue=1", "TimeLimit=01:30:00", "Partition=main", "Account=ocr", "npu:8"):
         assert fact in job
     assert subprocess.check_output(["scontrol", "write", "batch_script", number, "-"], text=True) == submission.spec
+
+
+@pytest.mark.integration
+def test_the_script_alone_gives_the_same_job(slurm):
+    script = plan(make_run(), "slurm", **QUEUED).spec
+    number = subprocess.check_output(["sbatch", "--parsable"], input=script, text=True).strip()
+
+    job = subprocess.check_output(["scontrol", "show", "job", number], text=True)
+    assert all(fact in job for fact in (f"JobName={AWKWARD}\n", "NumNodes=2", "TimeLimit=01:30:00", "npu:8"))
+    asks_if_preempted = re.search(r"\$\((squeue .*)\) ==", script)[1]
+    answer = subprocess.check_output(["bash", "-c", asks_if_preempted], env=os.environ | {"SLURM_JOB_ID": number})
+    assert answer.strip() == b"N/A"
 
 
 @pytest.mark.integration
@@ -162,6 +173,18 @@ def test_the_batch_script_hands_each_node_its_rank_and_the_run(commands, method)
         (token,) = {variables["RAY_AUTH_TOKEN"] for _, variables in nodes}
         assert len(token) == 64
         assert token not in script
+
+
+@pytest.mark.parametrize(("preempted_at", "requeued"), [("2026-01-01T00:00:00", True), ("N/A", False)])
+def test_only_a_job_that_ends_in_its_grace_time_requeues_itself(commands, preempted_at, requeued):
+    scontrol = commands("scontrol", 'echo "$@" >> "$0.calls"')
+    commands("srun", "exit 143")
+    commands("squeue", f"echo {preempted_at}")
+    script = plan(make_run(), "slurm", preemptible=True).spec
+
+    environment = {"PATH": os.environ["PATH"], "SLURM_JOB_NODELIST": "one", "SLURM_JOB_ID": "7"}
+    assert subprocess.run(["bash", "-c", script], env=environment, check=False).returncode == 143
+    assert ("requeue 7" in scontrol.with_suffix(".calls").read_text()) == requeued
 
 
 @pytest.fixture(scope="module")
@@ -325,7 +348,7 @@ def test_no_spec_holds_the_value_of_a_secret(scheduler, monkeypatch):
 def test_a_number_in_a_job_file_is_not_respelt(tmp_path):
     (file := tmp_path / "job.yaml").write_text("name: a\u00a0b\naccount: 0012\n", encoding="utf-8")
     with pytest.raises(ConfigError, match=r"^[^\n]*line 2: account: .* Put it in quotes\.$"):
-        JobSettings.load(file, {})
+        JobSettings.load(file)
 
 
 def test_checkpoints_under_a_mount_pass_and_slurm_only_warns_of_others(caplog):
@@ -333,6 +356,14 @@ def test_checkpoints_under_a_mount_pass_and_slurm_only_warns_of_others(caplog):
     assert not caplog.text
     plan(make_run(allow=None), "slurm", image=IMAGE)
     assert "is under no mount" in caplog.text
+
+
+def test_what_only_this_machine_lacks_does_not_stop_a_job(monkeypatch):
+    monkeypatch.setattr("ocr_train.checks.machine.diagnose", lambda _: SimpleNamespace(hardware="8 x 910B"))
+    monkeypatch.setattr("ocr_train.checks.machine.find_spec", lambda _: None)
+    run = make_run("sft", device="cuda", optimizer="adamw_8bit", entry_point="/on/the/nodes.py")
+    assert {finding.check for finding in check_machine(run) if finding.level == "error"} == {"combination", "files"}
+    assert "/on/the/nodes.py" in plan(run, "kuberay", image=IMAGE).spec
 
 
 def test_a_misspelt_hydra_key_does_not_reach_the_queue():

@@ -1,8 +1,6 @@
 from .checks.report import CheckReport as CheckReport
 from .checks.report import Finding as Finding
 from .checks.run import check_run as check_run
-from .cluster.start import RayNode as RayNode
-from .cluster.start import run_node as run_node
 from .doctor import Diagnosis as Diagnosis
 from .doctor import diagnose as diagnose
 from .evaluation.scores import Evaluation as Evaluation
@@ -12,8 +10,6 @@ from .launch.ending import Ending as Ending
 from .launch.plan import LaunchPlan as LaunchPlan
 from .launch.plan import plan_launch as plan_launch
 from .launch.record import RunRecord as RunRecord
-from .launch.start import TrainingResult as TrainingResult
-from .launch.start import train as train
 from .settings.dpo import DpoRun as DpoRun
 from .settings.grpo import GrpoRun as GrpoRun
 from .settings.resolve import resolve_run as resolve_run
@@ -25,3 +21,5 @@ from .submit.submission import submit_job as submit_job
 from .summary import RunSummary as RunSummary
 from .summary import summarize as summarize
 from .tiny_model import write_tiny_model as write_tiny_model
+from .training import TrainingResult as TrainingResult
+from .training import train as train

@@ -61,8 +61,9 @@ def check_overrides(run: AnyRun) -> Iterator[Finding]:
 
 
 def plan_keys(run: AnyRun) -> LaunchPlan:
-    """Plan without looking for a step to resume or to start from. Those are no matter of keys."""
-    return plan_launch(run.model_copy(update={"resume_mode": "disable", "model_path": "model"}))
+    """Plan without looking for the other nodes, or for a step to start from. Those are no matter of keys."""
+    meeting = {"node_rank": 0, "master_addr": "127.0.0.1"} if isinstance(run, SftRun) else {}
+    return plan_launch(run.model_copy(update={"resume_mode": "disable", "model_path": "model", **meeting}))
 
 
 def compose_config(plan: LaunchPlan) -> tuple[Any | None, list[Finding]]:

@@ -14,6 +14,7 @@ from ocr_train.checks.report import Finding, error, gist, warning
 from ocr_train.settings.grpo import GrpoRun
 from ocr_train.settings.methods import AnyRun
 from ocr_train.settings.sft import SftRun
+from ocr_train.settings.verl_keys import model_key
 
 # VERL passes a processor that it does not know over with a warning, and then fails on the first image.
 _PROCESSORS = "Qwen2-VL, Qwen2.5-VL, Qwen3-VL, GLM-4V, Mllama and Gemma4"
@@ -53,7 +54,7 @@ def load_model(run: AnyRun) -> tuple[Model | None, list[Finding]]:
 
     from ocr_train.verl_ext.preflight import load_tokenizer_and_processor
 
-    trust, prefix = run.trust_remote_code, run.groups(run.engine)["model"]
+    trust, prefix = run.trust_remote_code, model_key(run)
     try:
         config_path = run.overridden.get(f"{prefix}.hf_config_path") or run.model_path
         config = transformers.AutoConfig.from_pretrained(config_path, trust_remote_code=trust)

@@ -8,20 +8,22 @@ from typing import TYPE_CHECKING, Any
 from ocr_ckpt import RecordedCheckpoint
 from ocr_ckpt.layout import find_checkpoint
 from ocr_schema import OcrError
-from ocr_train.checks import checkpoints, hydra_keys
+from ocr_train.checks import hydra_keys
 from ocr_train.checks.data import RowSurvey
+from ocr_train.checks.disk import check_disk
 from ocr_train.checks.ending import check_ending
 from ocr_train.checks.files import Split, check_views, fingerprint_of, open_split
 from ocr_train.checks.machine import check_machine
 from ocr_train.checks.mixture import check_mixture
 from ocr_train.checks.model import Model, check_model_folder, load_model
 from ocr_train.checks.report import CheckReport, Finding, error, unchecked, warning
+from ocr_train.checks.resume import check_resume, find_resume, rows_were_checked
 from ocr_train.checks.reward import check_reward
 from ocr_train.checks.settings import check_settings
-from ocr_train.launch.lineage import with_model_folder
+from ocr_train.checks.steps import check_steps
+from ocr_train.launch.model_folder import with_model_folder
 from ocr_train.settings.grpo import GrpoRun
 from ocr_train.settings.methods import AnyRun
-from ocr_train.settings.sft import SftRun
 from ocr_train.versions import trl_conflict, verl_mismatch
 
 if TYPE_CHECKING:
@@ -40,7 +42,7 @@ def check_run(run: AnyRun, *, on_progress: Callable[[int, int], None] | None = N
     except OcrError as problem:
         return CheckReport(findings=(error("model", f"MODEL_PATH is {run.model_path}. {problem}"),))
     findings = [*check_settings(run), *check_machine(run), *hydra_keys.check_overrides(run)]
-    resume, problems = checkpoints.find_resume(run)
+    resume, problems = find_resume(run)
     findings += problems
     config, model = _load_config_and_model(_before_export(run, unexported, findings) if unexported else run, findings)
     findings += check_ending(run)
@@ -54,7 +56,7 @@ def check_run(run: AnyRun, *, on_progress: Callable[[int, int], None] | None = N
     findings += check_mixture(run, train)
 
     survey = RowSurvey(run, _token_counter(run, model, config, findings))
-    passed_before = resume is not None and checkpoints.rows_were_checked(run, resume)
+    passed_before = resume is not None and rows_were_checked(run, resume)
     findings += _check_rows(run, survey, train, val, passed_before, on_progress)
     if isinstance(run, GrpoRun) and config is not None and model:
         findings += check_reward(run, config, model.tokenizer, survey.reward_sample)
@@ -64,15 +66,15 @@ def check_run(run: AnyRun, *, on_progress: Callable[[int, int], None] | None = N
 
     train_rows = train.places(survey.dropped, survey.dropped_counts["train"])
     val_rows = val.places(survey.dropped, survey.dropped_counts["val"])
-    findings += _check_steps(run, train_rows, val_rows)
+    findings += check_steps(run, train_rows, val_rows)
     steps_per_epoch = train_rows // run.batch_size
     steps = run.steps or (run.epochs or 1) * steps_per_epoch
     fingerprint = fingerprint_of(train, [(Path(file), row) for file, row in survey.dropped])
     finished, resume_step = False, resume.step if resume else None
     if resume:
-        finished, problems = checkpoints.check_resume(run, resume, fingerprint, steps)
+        finished, problems = check_resume(run, resume, fingerprint, steps)
         findings += problems
-    findings += checkpoints.check_disk(run, model, _saves_left(run, resume_step or 0, steps, steps_per_epoch))
+    findings += check_disk(run, model, done=resume_step or 0, steps=steps, steps_per_epoch=steps_per_epoch)
     return _report(
         run,
         findings,
@@ -175,34 +177,3 @@ def _check_lineage(train: Split, val: Split) -> Iterator[Finding]:
     if bare := [part.file for split in (train, val) for part in split.parts if "document_id" not in part.columns]:
         more = f" and {len(bare) - 1} more" if len(bare) > 1 else ""
         yield unchecked("stale", f"Whether {bare[0]}{more} is stale or shares documents: it is not from a view.")
-
-
-def _check_steps(run: AnyRun, train_rows: int, val_rows: int) -> Iterator[Finding]:
-    steps_per_epoch = train_rows // run.batch_size
-    if steps_per_epoch == 0:
-        yield error(
-            "steps",
-            f"{', '.join(run.train_files)} has {train_rows} rows, too few for one batch of {run.batch_size}. "
-            "Lower TRAIN_BATCH_SIZE.",
-        )
-    elif run.steps and run.epochs and run.steps > run.epochs * steps_per_epoch:
-        yield error(
-            "steps",
-            f"{run.epochs} epochs are {run.epochs * steps_per_epoch} steps, so VERL would stop before step {run.steps} "
-            "and save no last checkpoint. Set TOTAL_EPOCHS or TOTAL_TRAINING_STEPS, not both.",
-        )
-    if run.validates and val_rows == 0:
-        yield error("steps", f"{', '.join(run.val_files)} has no usable row. Set USE_VALIDATION=False, or give others.")
-    elif isinstance(run, SftRun) and run.validates and val_rows < run.batch_size:
-        yield warning(
-            "steps",
-            f"The validation loss will be NaN: VERL validates on whole batches of {run.batch_size}, and there are "
-            f"{val_rows} rows. Give VAL_FILE more.",
-        )
-
-
-def _saves_left(run: AnyRun, done: int, steps: int, steps_per_epoch: int) -> int:
-    if not run.trains or done >= steps:
-        return 0
-    interval = steps_per_epoch if run.save_every_steps == "after_each_epoch" else run.save_every_steps
-    return ((steps - 1) // interval - done // interval if interval else 0) + 1

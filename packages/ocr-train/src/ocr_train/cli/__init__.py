@@ -2,11 +2,12 @@
 
 import logging
 import os
+import sys
 
 import typer
 
 import ocr_schema
-from ocr_train.cli import checking, clusters, evaluate, models, training
+from ocr_train.cli import checking, cluster, evaluate, models, submit, summary, training
 
 app = typer.Typer(
     help="Train OCR vision-language models with VERL; export and evaluate the result.",
@@ -18,6 +19,8 @@ for command in (
     training.sft,
     training.grpo,
     training.dpo,
+    submit.submit,
+    summary.summary,
     checking.doctor,
     models.export,
     evaluate.evaluate,
@@ -26,10 +29,13 @@ for command in (
     app.command()(command)
 app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(training.resume)
 app.add_typer(training.check)
-app.add_typer(clusters.app)
+app.add_typer(cluster.app, name="cluster")
 
 
 def main() -> None:
+    if sys.getfilesystemencoding() == "ascii" and os.environ.get("PYTHONUTF8") != "1":
+        # No other name could be read, printed or opened, here or in VERL. Python takes this switch only at its start.
+        os.execve(sys.executable, sys.orig_argv, {**os.environ, "PYTHONUTF8": "1"})
     logging.basicConfig(format="Warning: %(message)s", level=logging.WARNING)
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     try:

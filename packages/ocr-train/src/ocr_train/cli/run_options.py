@@ -54,11 +54,11 @@ class RunOptions:
         bool | None, _option("Cache the log-probabilities of DPO's reference, and stop.", name="--cache-only")
     ] = None
 
-    def resolve(self, method: Method, **more_flags: object) -> "AnyRun":
+    def resolve(self, method: Method) -> "AnyRun":
         flags = {name: None if value == [] else value for name, value in asdict(self).items()}
         config, overrides = flags.pop("config"), flags.pop("overrides") or ()
         flags["overlong_rows"] = "drop" if flags.pop("drop_overlong") else None
-        return ocr_train.resolve_run(method, config=config, flags=flags | more_flags, overrides=overrides)
+        return ocr_train.resolve_run(method, config=config, flags=flags, overrides=overrides)
 
 
 def with_run_options(*, without: Collection[str]) -> Callable[[_Command], _Command]:

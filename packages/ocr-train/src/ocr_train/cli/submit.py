@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
+import ocr_train
 from ocr_train.cli.output import AsJson, console, show
 from ocr_train.cli.run_options import Method, RunOptions, with_run_options
 
@@ -44,9 +45,6 @@ def submit(
     as_json: AsJson = False,
 ) -> None:
     """Send a run to Ray, Slurm, KubeRay or Beaker."""
-    from ocr_train.submit import submission
-    from ocr_train.submit.job import JobSettings
-
     if any("=" not in pair for pair in env or ()):
         raise typer.BadParameter("Write NAME=VALUE.", param_hint="--env")
     job_flags = {
@@ -66,10 +64,10 @@ def submit(
         "secrets": _pairs(secret),
         "syncs": sync and [{"view": sync[0], "to": sync[1]}],
     }
-    run = options.resolve(method, **(submission.FIRST_NODE if method != "grpo" else {}))
-    plan = submission.plan_submission(run, to, JobSettings.load(job, job_flags))
+    settings = ocr_train.JobSettings.load(job, flags=job_flags)
+    plan = ocr_train.plan_submission(options.resolve(method), to, settings=settings)
     if not dry_run:
-        facts = {"scheduler": to, "id": plan.id, "image": plan.image, "reply": submission.submit_job(plan)}
+        facts = {"scheduler": to, "id": plan.id, "image": plan.image, "reply": ocr_train.submit_job(plan)}
         show({key: value for key, value in facts.items() if as_json or value}, as_json=as_json)
     elif as_json:
         show(asdict(plan), as_json=True)

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 from rich.table import Column, Table
 
+import ocr_train
 from ocr_train.cli.output import AsJson, console
 
 _BARS = "▁▂▃▄▅▆▇█"
@@ -17,9 +18,7 @@ def summary(
     as_json: AsJson = False,
 ) -> None:
     """Show a run's loss, reward, lengths, throughput and MFU from its log on disk."""
-    from ocr_train.summary import summarize
-
-    result = summarize(run)
+    result = ocr_train.summarize(run)
     if as_json:
         print(result.model_dump_json())
         return

@@ -1,1 +1,1 @@
-"""Start Ray on a node, wait for a cluster to be whole, and run a submitted job on it."""
+"""Start Ray on a node, and wait for a cluster to be whole."""

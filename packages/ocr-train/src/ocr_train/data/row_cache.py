@@ -23,7 +23,8 @@ _FORMAT_FOLDER = "rows-v1"
 _BATCH_BYTES = 2**21
 _MOST_ROWS_PER_BATCH = 1024
 _FOOTER_BYTES = 2**16
-_ABANDONED_AFTER_SECONDS = 3600
+# An unfinished copy is written to all the time. A whole one is touched whenever a run starts on it.
+_SECONDS_KEPT = {".tmp": 3600, ".arrow": 30 * 24 * 3600, ".lock": 30 * 24 * 3600}
 _SECONDS_BETWEEN_LINES = 10
 
 
@@ -35,6 +36,10 @@ def cached_copies(files: Sequence[Path], columns: Sequence[str] | None) -> list[
     """Return the copy of each file, with those of `columns` that it has, or else all. Ranks share the work."""
     folder = cache_folder()
     copies = [folder / f"{_fingerprint(file, columns)}.arrow" for file in files]
+    for copy in copies:
+        with suppress(OSError):  # it is yet to be made, or another user's
+            os.utime(copy)
+    _remove_unused(folder, but=set(copies))
     missing = {copy: file for copy, file in zip(copies, files, strict=True) if not copy.exists()}
     last_line = time.monotonic()
     try:
@@ -81,7 +86,6 @@ def _copy_once(file: Path, copy: Path, columns: Sequence[str] | None, *, wait: b
             pass
         if copy.exists():
             return
-        _remove_abandoned(copy)
         unfinished = copy.with_suffix(f".{secrets.token_hex(8)}.tmp")
         try:
             _write(file, unfinished, columns)
@@ -92,11 +96,12 @@ def _copy_once(file: Path, copy: Path, columns: Sequence[str] | None, *, wait: b
             unfinished.unlink(missing_ok=True)
 
 
-def _remove_abandoned(copy: Path) -> None:
-    for unfinished in copy.parent.glob(f"{copy.stem}.*.tmp"):
-        with suppress(FileNotFoundError):
-            if time.time() - unfinished.stat().st_mtime > _ABANDONED_AFTER_SECONDS:
-                unfinished.unlink()
+def _remove_unused(folder: Path, *, but: set[Path]) -> None:
+    for suffix, seconds in _SECONDS_KEPT.items():
+        for file in set(folder.glob(f"*{suffix}")) - but:
+            with suppress(OSError):
+                if time.time() - file.stat().st_mtime > seconds:
+                    file.unlink()
 
 
 def _write(file: Path, destination: Path, columns: Sequence[str] | None) -> None:

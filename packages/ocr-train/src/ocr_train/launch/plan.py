@@ -7,16 +7,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from ocr_schema import ConfigError
 from ocr_train.launch import history, rehearsal
-from ocr_train.launch.lineage import with_model_folder
+from ocr_train.launch.model_folder import with_model_folder
 from ocr_train.launch.variables import launch_variables
+from ocr_train.launch.verl_values import verl_values
 from ocr_train.recipes import load_recipe
 from ocr_train.settings.dpo import DpoRun
 from ocr_train.settings.grpo import GrpoRun
 from ocr_train.settings.hydra import format_overrides, parse_override
 from ocr_train.settings.methods import AnyRun
 from ocr_train.settings.sft import SftRun
-from ocr_train.settings.verl_values import verl_values
+from ocr_train.settings.verl_keys import model_key
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,7 @@ class LaunchPlan:
 
 def plan_launch(run: AnyRun, *, environment: Mapping[str, str] = os.environ) -> LaunchPlan:
     """Return what launching `run` would execute. Nothing is written."""
+    require_meeting_point(run)
     run = with_model_folder(run)[0]
     folder = history.next_launch_folder(run)
     wandb_run_id = environment.get("WANDB_RUN_ID") or history.resumed_wandb_run(run)
@@ -60,12 +63,21 @@ def plan_launch(run: AnyRun, *, environment: Mapping[str, str] = os.environ) -> 
         values |= {f"++ray_kwargs.ray_init.{key}": value for key, value in _ray_init(run, variables).items()}
 
     # The user's own modules are already in that list, after our patches.
-    merged = f"{run.groups(run.engine)['model']}.external_lib"
+    merged = f"{model_key(run)}.external_lib"
     passed = [text for text in run.overrides if parse_override(text).key_or_group != merged]
     # Hydra refuses to add a key twice, so the recipe steps aside wherever the user has spoken.
     overridden = run.overridden.keys() - {merged}
     values = {key: value for key, value in values.items() if key.lstrip("+") not in overridden}
     return LaunchPlan(run, folder, program, (*format_overrides(values), *passed), variables)
+
+
+def require_meeting_point(run: AnyRun) -> None:
+    """Only a launch needs it: a run is checked and submitted before its nodes are known."""
+    if isinstance(run, SftRun) and run.nnodes > 1 and (run.master_addr is None or run.node_rank is None):
+        raise ConfigError(
+            f"{run.method.upper()} on {run.nnodes} nodes needs MASTER_ADDR (the address of node 0) and NODE_RANK "
+            f"(0 to {run.nnodes - 1}). Set both, and run the same command on every node."
+        )
 
 
 def _torchrun(run: SftRun) -> list[str]:
@@ -86,8 +98,8 @@ def _torchrun(run: SftRun) -> list[str]:
 
 
 def _ray_init(run: GrpoRun, variables: Mapping[str, str]) -> dict[str, object]:
-    address = run.cluster_address
-    if address is None and run.device == "cpu":
+    address = run.cluster_address or run.ray_address
+    if run.cluster_address is None and run.device == "cpu":
         return rehearsal.private_ray(run.devices_per_node)
     passed: dict[str, object] = {f"runtime_env.env_vars.{name}": value for name, value in variables.items()}
     return passed | ({"address": address} if address else {})

@@ -1,29 +1,16 @@
-"""What a launch writes down before it starts: enough to tell later what was trained, on what, and how."""
+"""A launch's `run.json`: enough to tell later what was trained, on what, and how."""
 
-import hashlib
 import json
-import subprocess
-from collections.abc import Iterable
-from datetime import UTC, datetime
+from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
-from ocr_schema import StoreError, View
+from ocr_schema import StoreError
 from ocr_schema.closed_model import ClosedModel
-from ocr_schema.disk import write_atomically
-from ocr_train.recipes import load_recipe
 from ocr_train.settings.methods import AnyRun
 from ocr_train.settings.run import Method
-from ocr_train.versions import installed_version
-
-if TYPE_CHECKING:
-    from ocr_train.launch.plan import LaunchPlan
 
 _FORMAT_VERSION = 1
-_PACKAGES = (
-    *("ocr-train", "ocr-rewards", "verl", "torch", "torch-npu", "transformers"),
-    *("vllm", "vllm-ascend", "ray", "megatron-core", "mindspeed"),
-)
 # These say where a run happens and what it reports. They differ between the nodes and the restarts of one run.
 _NOT_HASHED = {
     *("ckpts_dir", "ray_address", "node_rank", "master_addr", "master_port", "network_interface", "node_wait_seconds"),
@@ -71,33 +58,6 @@ class RunRecord(ClosedModel):
         return not (self.settings.get("validate_only") or self.settings.get("cache_only"))
 
     @classmethod
-    def of(cls, plan: "LaunchPlan", views: Iterable[View], data_fingerprint: str | None = None) -> Self:
-        run = plan.run
-        hashed = [shaping_settings(run), load_recipe(run.method, run.device, run.recipe).verl, data_fingerprint]
-        return cls(
-            method=run.method,
-            started_at=datetime.now(UTC),
-            config_hash=hashlib.sha256(json.dumps(hashed, sort_keys=True).encode()).hexdigest()[:16],
-            settings=run.model_dump(mode="json"),
-            origins=dict(run.origins),
-            views=tuple(
-                RecordedView(
-                    name=view.manifest.name,
-                    path=str(view.root),
-                    fingerprint=view.manifest.fingerprint,
-                    sources=view.manifest.sources,
-                )
-                for view in views
-            ),
-            data_fingerprint=data_fingerprint,
-            wandb_run_id=plan.environment.get("WANDB_RUN_ID"),
-            command=plan.command,
-            environment=dict(plan.environment),
-            versions={name: found for name in _PACKAGES if (found := installed_version(name))},
-            git_commit=_git_commit(run.project_root or "."),
-        )
-
-    @classmethod
     def read(cls, path: Path) -> Self:
         try:
             values = json.loads(path.read_bytes())
@@ -107,21 +67,7 @@ class RunRecord(ClosedModel):
         except (ValueError, TypeError, KeyError):
             raise StoreError(f"{path} is not a run record. Move it away, or choose another CKPTS_DIR.") from None
 
-    def write(self, plan: "LaunchPlan") -> None:
-        """Write `run.json` into the launch's folder and, from node 0 of one that trains, beside the checkpoints."""
-        is_latest = self.trained and not self.settings.get("node_rank")
-        for folder in [plan.folder, Path(plan.run.ckpts_dir)] if is_latest else [plan.folder]:
-            write_atomically(folder / "run.json", self.model_dump_json(indent=1).encode() + b"\n")
-
 
 def shaping_settings(run: AnyRun) -> dict[str, Any]:
     """Return the settings that shape the weights, as a record holds them."""
     return run.model_dump(mode="json", exclude=_NOT_HASHED)
-
-
-def _git_commit(folder: str) -> str | None:
-    command = ["git", "-C", folder, "describe", "--always", "--abbrev=40", "--dirty", "--exclude=*"]
-    try:
-        return subprocess.run(command, capture_output=True, text=True, timeout=30, check=True).stdout.strip()
-    except (OSError, subprocess.SubprocessError):
-        return None

@@ -12,7 +12,7 @@ from pydantic import (
     model_validator,
 )
 
-from ocr_train.settings.fields import Engine, Env, Limit, Verl
+from ocr_train.settings.fields import Env, Limit, Verl
 from ocr_train.settings.run import Run
 
 _ACTOR = "actor_rollout_ref.actor"
@@ -124,19 +124,9 @@ class GrpoRun(Run):
     @property
     def cluster_address(self) -> str | None:
         """The existing Ray cluster that the run joins, if any."""
+        if self.ray_address == "local":  # Ray's word for a new one
+            return None
         return self.ray_address or ("auto" if self.nnodes > 1 else None)
-
-    @classmethod
-    def groups(cls, engine: Engine) -> dict[str, str]:
-        return {
-            "model": "actor_rollout_ref.model",
-            "optim": f"{_ACTOR}.optim",
-            "engine": f"{_ACTOR}.{'megatron' if engine == 'megatron' else 'fsdp_config'}",
-            "sequence": _ACTOR,
-            "seed": "data.seed",
-            "workers": "data.dataloader_num_workers",
-            "keep": "trainer.max_actor_ckpt_to_keep",
-        }
 
     @field_validator("ray_address")
     @classmethod
@@ -144,6 +134,12 @@ class GrpoRun(Run):
         if address and address.startswith(("http://", "https://")):
             raise ValueError(f"{address} is a Ray dashboard. Give the head's own address, such as 10.0.0.1:6379.")
         return address
+
+    @model_validator(mode="after")
+    def _nodes_have_a_cluster(self) -> Self:
+        if self.ray_address == "local" and self.nnodes > 1:
+            raise ValueError(f"RAY_ADDRESS=local is one node, but NNODES is {self.nnodes}. Give a head's address.")
+        return self
 
     @model_validator(mode="after")
     def _has_validation_rows(self) -> Self:

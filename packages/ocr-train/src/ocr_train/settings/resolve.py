@@ -1,7 +1,6 @@
 """Resolve a run from its layers: recipe, YAML, environment, flags, trailing Hydra overrides. The last one wins."""
 
 import os
-import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, get_args
@@ -17,8 +16,8 @@ from ocr_train.settings.fields import Engine, Env
 from ocr_train.settings.hydra import parse_override
 from ocr_train.settings.methods import RUN_TYPES, AnyRun
 from ocr_train.settings.run import Device, Method, Run, marks_of
-
-_SECRET_VARIABLE = re.compile(r"env_vars\.(\w+_)?(KEY|TOKEN|SECRET|PASSWORD|WEBHOOK_URL)$", re.IGNORECASE)
+from ocr_train.settings.secrets import looks_secret
+from ocr_train.settings.verl_keys import verl_keys
 
 
 class _Given(NamedTuple):
@@ -104,12 +103,12 @@ def _from_environment(environment: Mapping[str, str], run_type: type[Run]) -> _L
 
 def _split_overrides(overrides: Sequence[str], run_type: type[Run], engine: Engine) -> tuple[_Layer, list[str]]:
     """Separate the overrides that change a typed setting from those that go to VERL as they are."""
-    setting_of = {key.lstrip("+"): name for name, key, _ in run_type.verl_keys(engine)}
+    setting_of = {key.lstrip("+"): name for name, key, _ in verl_keys(run_type, engine)}
     typed: _Layer = {}
     passed = []
     for text in overrides:
         override = parse_override(text)
-        if _SECRET_VARIABLE.search(override.key_or_group):
+        if looks_secret(override.key_or_group.partition("env_vars.")[2]):
             raise ConfigError(f"{override.key_or_group} would be recorded and printed. Set it on the nodes instead.")
         if override.key_or_group == "trainer.device":
             raise ConfigError(f"{text!r} would leave the rest of the recipe on another device. Use --device.")

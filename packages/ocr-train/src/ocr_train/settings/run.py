@@ -1,9 +1,8 @@
 """The settings of every method, each beside its environment variable and the VERL key that it fills."""
 
-from abc import abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     ConfigDict,
@@ -274,25 +273,9 @@ class Run(ClosedModel):
             raise ValueError(f"profile_steps is {list(self.profile_steps)}. Give the first step, then the last.")
         return self
 
-    @classmethod
-    @abstractmethod
-    def groups(cls, engine: Engine) -> dict[str, str]:
-        """Return what the names in braces of a `Verl` key stand for."""
 
-    @classmethod
-    def verl_keys(cls, engine: Engine) -> Iterator[tuple[str, str, Verl]]:
-        """Yield the name of each setting that fills a Hydra key, that key, and its mark."""
-        for name, field in cls.model_fields.items():
-            for mark in field.metadata:
-                if isinstance(mark, Verl) and mark.only in (None, engine):
-                    yield name, mark.key.format_map(cls.groups(engine)), mark
-
-
-_Mark = TypeVar("_Mark", Env, Verl)
-
-
-def marks_of(run_type: type[Run], kind: type[_Mark]) -> dict[str, _Mark]:
-    """Map each setting that has an environment variable (`Env`) or a Hydra key (`Verl`) to it."""
+def marks_of(run_type: type[Run], kind: type[Env]) -> dict[str, Env]:
+    """Map each setting that has an environment variable to it."""
     fields = run_type.model_fields
     return {name: mark for name, field in fields.items() for mark in field.metadata if isinstance(mark, kind)}
 

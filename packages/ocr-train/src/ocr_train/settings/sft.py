@@ -9,7 +9,7 @@ from pydantic import (
     model_validator,
 )
 
-from ocr_train.settings.fields import Engine, Env, SftInterval, Text, Verl
+from ocr_train.settings.fields import Env, SftInterval, Text, Verl
 from ocr_train.settings.run import Method, Run
 
 
@@ -51,25 +51,8 @@ class SftRun(Run):
     def max_sequence_tokens(self) -> int:
         return self.max_tokens
 
-    @classmethod
-    def groups(cls, engine: Engine) -> dict[str, str]:
-        return {
-            "model": "model",
-            "optim": "optim",
-            "engine": "engine",
-            "sequence": "engine",
-            "seed": "trainer.seed",
-            "workers": "data.num_workers",
-            "keep": "trainer.max_ckpt_to_keep",
-        }
-
     @model_validator(mode="after")
-    def _nodes_can_meet(self) -> Self:
-        if self.nnodes > 1 and (self.master_addr is None or self.node_rank is None):
-            raise ValueError(
-                f"{self.method.upper()} on {self.nnodes} nodes needs MASTER_ADDR (the address of node 0) and NODE_RANK "
-                f"(0 to {self.nnodes - 1}). Set both, and run the same command on every node."
-            )
+    def _rank_exists(self) -> Self:
         if (self.node_rank or 0) >= self.nnodes:
             raise ValueError(f"NODE_RANK is {self.node_rank}, but NNODES is {self.nnodes}. Ranks count from 0.")
         return self

@@ -1,13 +1,13 @@
 """A job as a Beaker experiment with a replica for each node."""
 
-import json
+import logging
 import math
 from typing import Any
 
 from ocr_schema import ConfigError
 from ocr_schema.closed_model import did_you_mean
-from ocr_train.cluster.order import NODE_COMMAND
-from ocr_train.submit.job import Job, Mount, Rendered
+from ocr_train.jobs.order import NODE_COMMAND
+from ocr_train.submit.job import Job, Mount, Rendered, as_json
 
 UNSUPPORTED = ("address", "device_resource", "max_restarts")
 
@@ -16,6 +16,8 @@ _ON_EACH_NODE = (
     f'exec {NODE_COMMAND} --node-rank "${{BEAKER_REPLICA_RANK:-0}}" '
     '--head-host "${BEAKER_LEADER_REPLICA_HOSTNAME:-127.0.0.1}"'
 )
+
+_logger = logging.getLogger(__name__)
 
 
 def render(job: Job) -> Rendered:
@@ -34,16 +36,12 @@ def render(job: Job) -> Rendered:
             '"$(openssl rand -hex 32)"`, and pass --secret RAY_AUTH_TOKEN=ray-token.'
         )
     job.refuse_mounts("pvc://", scheduler="Beaker")
-    document = _set(
-        {"version": "v2", "description": job.name, "budget": settings.account, "tasks": [_task(job, job.image)]}
-    )
+    if not settings.preemptible:
+        _logger.warning("Beaker may interrupt any job. Pass --preemptible to have this one resume by itself.")
+    document = {"version": "v2", "description": job.name, "budget": settings.account, "tasks": [_task(job, job.image)]}
     workspace = [f"--workspace={settings.namespace}"] if settings.namespace else []
     client = ("beaker", "experiment", "create", f"--name={job.order.id}", *workspace, "/dev/stdin")
-    return Rendered(json.dumps(document, indent=2, ensure_ascii=False) + "\n", client)
-
-
-def _set(fields: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in fields.items() if value is not None}
+    return Rendered(as_json(document), client)
 
 
 def _task(job: Job, image: str) -> dict[str, Any]:
@@ -64,8 +62,8 @@ def _task(job: Job, image: str) -> dict[str, Any]:
             *({"name": name, "secret": secret} for name, secret in settings.secrets.items()),
         ],
         "datasets": list(map(_dataset, settings.mounts)) or None,
-        "resources": _set(resources),
-        "context": _set({"priority": settings.priority}) | preemption,
+        "resources": resources,
+        "context": {"priority": settings.priority} | preemption,
         "constraints": settings.queue and {"cluster": settings.queue.split(",")},
         "timeout": settings.time_limit_hours and f"{math.ceil(settings.time_limit_hours * 60)}m",
         "hostNetworking": run.nnodes > 1,
@@ -74,7 +72,7 @@ def _task(job: Job, image: str) -> dict[str, Any]:
     if run.nnodes > 1:
         task |= {"replicas": run.nnodes, "propagateFailure": True, "propagatePreemption": True}
         task["synchronizedStartTimeout"] = f"{math.ceil(settings.start_timeout_minutes)}m"
-    return _set(task)
+    return task
 
 
 def _dataset(mount: Mount) -> dict[str, Any]:

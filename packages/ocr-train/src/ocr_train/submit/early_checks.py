@@ -10,9 +10,7 @@ from ocr_train.versions import verl_mismatch
 
 
 def check_before_queueing(run: AnyRun, *, preemptible: bool) -> None:
-    # Whether the entry point and torchao are there is for the nodes to say.
-    findings = [one for one in check_settings(run) if one.check != "files" and "needs torchao" not in one.message]
-    findings += check_overrides(run)
+    findings = [*check_settings(run), *check_overrides(run)]
     if run.overrides and find_spec("verl") and not verl_mismatch():
         findings += compose_config(plan_keys(run))[1]
     errors = [f"[{one.check}] {one.message}" for one in findings if one.level == "error" and one.check not in run.allow]

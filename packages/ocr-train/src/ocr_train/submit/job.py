@@ -1,5 +1,6 @@
 """What a scheduler needs to know beyond the run itself."""
 
+import json
 import os
 import re
 from collections.abc import Mapping
@@ -21,10 +22,9 @@ from pydantic import (
 from ocr_schema import ConfigError
 from ocr_schema.closed_model import ClosedModel
 from ocr_schema.configs.loading import load_config
-from ocr_train.cluster.order import Order, Sync
+from ocr_train.jobs.order import Order, Sync
 from ocr_train.settings.methods import AnyRun
-
-_LOOKS_SECRET = re.compile(r"(?:^|_)(?:KEY|TOKEN|SECRET|PASSWORD|WEBHOOK_URL)$", re.IGNORECASE)
+from ocr_train.settings.secrets import looks_secret
 
 
 def _one_line(text: str) -> str:
@@ -114,7 +114,7 @@ class JobSettings(ClosedModel):
     @field_validator("env")
     @classmethod
     def _holds_no_secret(cls, env: dict[str, str]) -> dict[str, str]:
-        if name := next(filter(_LOOKS_SECRET.search, env), None):
+        if name := next(filter(looks_secret, env), None):
             raise ValueError(f"{name} looks like a secret, and others can read a job spec. Use --secret {name}.")
         return env
 
@@ -135,10 +135,10 @@ class JobSettings(ClosedModel):
         return syncs
 
     @classmethod
-    def load(cls, file: Path | None, flags: Mapping[str, object]) -> Self:
+    def load(cls, file: Path | None, *, flags: Mapping[str, object] | None = None) -> Self:
         """Read a job file under these flags, where None means "not given". Lists and maps add to the file's."""
         values = load_config(cls, file).model_dump(exclude_unset=True) if file else {}
-        for name, value in flags.items():
+        for name, value in (flags or {}).items():
             if isinstance(value, dict):
                 values[name] = values.get(name, {}) | value
             elif isinstance(value, list):
@@ -177,3 +177,14 @@ class Rendered(NamedTuple):
     spec: str
     client: tuple[str, ...]
     """The command that submits the spec on its standard input."""
+
+
+def as_json(document: Mapping[str, Any]) -> str:
+    """Write a spec, leaving out each key whose value is None."""
+
+    def pruned(value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return {key: pruned(inner) for key, inner in value.items() if inner is not None}
+        return list(map(pruned, value)) if isinstance(value, list) else value
+
+    return json.dumps(pruned(document), indent=2, ensure_ascii=False) + "\n"

@@ -5,14 +5,14 @@ import math
 from typing import Any
 
 from ocr_schema import ConfigError
-from ocr_train.cluster.order import NODE_COMMAND
-from ocr_train.submit.job import Job, Rendered
+from ocr_train.jobs.order import NODE_COMMAND
+from ocr_train.submit.job import Job, Rendered, as_json
 
 UNSUPPORTED = ("address", "account", "ray_port")
 
 _DEVICE_LIMITS = {"npu": "huawei.com/Ascend910", "cuda": "nvidia.com/gpu"}
-# The operator wants a version to know that tokens work. The image decides which Ray runs.
-_FIRST_RAY_WITH_TOKENS = "2.52.0"
+# The image decides which Ray runs. Told of an older one, the operator would probe a pod's health with `wget`.
+_OLDEST_RAY = "2.53.0"
 
 
 def render(job: Job) -> Rendered:
@@ -30,7 +30,7 @@ def render(job: Job) -> Rendered:
         "backoffLimit": settings.max_restarts if settings.preemptible else 0,
         "activeDeadlineSeconds": settings.time_limit_hours and math.ceil(settings.time_limit_hours * 3600),
         "rayClusterSpec": {
-            "rayVersion": _FIRST_RAY_WITH_TOKENS,
+            "rayVersion": _OLDEST_RAY,
             "authOptions": {"mode": "token"},
             "headGroupSpec": node,
             "workerGroupSpecs": [workers | node] if run.nnodes > 1 else [],
@@ -42,12 +42,8 @@ def render(job: Job) -> Rendered:
         "annotations": {"ocr-train/name": job.name},
         "labels": settings.queue and {"kueue.x-k8s.io/queue-name": settings.queue},
     }
-    document = {"apiVersion": "ray.io/v1", "kind": "RayJob", "metadata": _set(metadata), "spec": _set(spec)}
-    return Rendered(json.dumps(document, indent=2, ensure_ascii=False) + "\n", ("kubectl", "create", "--filename=-"))
-
-
-def _set(fields: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in fields.items() if value is not None}
+    document = {"apiVersion": "ray.io/v1", "kind": "RayJob", "metadata": metadata, "spec": spec}
+    return Rendered(as_json(document), ("kubectl", "create", "--filename=-"))
 
 
 def _start_parameters(job: Job) -> dict[str, str]:
@@ -79,10 +75,10 @@ def _pod(job: Job) -> dict[str, Any]:
         "name": "ray",
         "image": job.image,
         "env": _environment(job),
-        "resources": {"limits": _set(limits)},
+        "resources": {"limits": limits},
         "volumeMounts": mounts,
     }
-    return _set({"containers": [container], "volumes": volumes, "priorityClassName": settings.priority})
+    return {"containers": [container], "volumes": volumes, "priorityClassName": settings.priority}
 
 
 def _environment(job: Job) -> list[dict[str, Any]]:

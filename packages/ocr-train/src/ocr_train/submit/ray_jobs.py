@@ -1,11 +1,10 @@
 """A job for a running Ray cluster, through `ray job submit`."""
 
-import json
 import os
 
 from ocr_schema import ConfigError
-from ocr_train.cluster.order import NODE_COMMAND
-from ocr_train.submit.job import Job, Rendered
+from ocr_train.jobs.order import NODE_COMMAND
+from ocr_train.submit.job import Job, Rendered, as_json
 
 # A Ray job runs in whatever the nodes were started in, and Ray has no queue.
 UNSUPPORTED = (
@@ -27,4 +26,4 @@ def render(job: Job) -> Rendered:
         *("env", f"RAY_API_SERVER_ADDRESS={address}", "ray", "job", "submit", f"--submission-id={job.order.id}"),
         *("--no-wait", "--runtime-env=/dev/stdin", "--", *NODE_COMMAND.split()),
     )
-    return Rendered(json.dumps({"env_vars": variables}, indent=2, ensure_ascii=False) + "\n", client)
+    return Rendered(as_json({"env_vars": variables}), client)

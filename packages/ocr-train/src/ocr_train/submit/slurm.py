@@ -7,16 +7,27 @@ import sysconfig
 
 from ocr_schema import ConfigError
 from ocr_train.cluster.nodes import HOSTS_VARIABLE
-from ocr_train.cluster.order import NODE_COMMAND
+from ocr_train.jobs.order import NODE_COMMAND
 from ocr_train.submit.job import Job, Rendered
 
 UNSUPPORTED = ("address", "namespace", "shared_memory_gib", "max_restarts")
 
 _GRES = {"npu": "npu", "cuda": "gpu", "cpu": None}
+_REQUEUE_IF_PREEMPTED = """\
+# A grace time signals the tasks first, and Slurm may not requeue a job that has ended within it.
+requeue_if_preempted() {
+    if [[ $(squeue --noheader --jobs="$SLURM_JOB_ID" --Format=PreemptTime) == [0-9]* ]]; then
+        scontrol requeue "$SLURM_JOB_ID"
+    fi
+}
+trap requeue_if_preempted ERR
+"""
 
 
 def render(job: Job) -> Rendered:
-    lines = ["#!/bin/bash", *(f"#SBATCH {option}" for option in _options(job))]
+    values, switches = _values(job), _switches(job)
+    directives = [*(f"--{name}={_quoted(value)}" for name, value in values.items()), *switches]
+    lines = ["#!/bin/bash", *(f"#SBATCH {directive}" for directive in directives)]
     lines += ["# shellcheck disable=SC2016,SC2089,SC2090,SC1003,SC1112", "set -euo pipefail", ""]
     lines += [f"export {name}={shlex.quote(value)}" for name, value in job.variables.items()]
     if not job.image:
@@ -28,11 +39,14 @@ def render(job: Job) -> Rendered:
     if job.run.method == "grpo" and "RAY_AUTH_TOKEN" not in job.settings.secrets:
         lines += [r"RAY_AUTH_TOKEN=$(od -An -N32 -tx1 /dev/urandom | tr -d ' \n')", "export RAY_AUTH_TOKEN"]
     on_each_node = f'exec {NODE_COMMAND} --node-rank "$SLURM_NODEID" --head-host "${{{HOSTS_VARIABLE}%%,*}}"'
-    lines += ["", f"exec srun {shlex.join(_step_options(job))} \\", f"    bash -c {shlex.quote(on_each_node)}", ""]
-    return Rendered("\n".join(lines), ("sbatch", "--parsable"))
+    lines += ["", *([_REQUEUE_IF_PREEMPTED] if job.settings.preemptible else [])]
+    lines += [f"srun {shlex.join(_step_options(job))} \\", f"    bash -c {shlex.quote(on_each_node)}", ""]
+    # A site's SBATCH_PARTITION and its like outrank the script's lines, and only the command line outranks those.
+    options = (f"--{name}={value}" for name, value in values.items())
+    return Rendered("\n".join(lines), ("sbatch", "--parsable", *options, *switches))
 
 
-def _options(job: Job) -> list[str]:
+def _values(job: Job) -> dict[str, str]:
     settings, run = job.settings, job.run
     gres = settings.device_resource or _GRES[run.device]
     values = {
@@ -48,10 +62,15 @@ def _options(job: Job) -> list[str]:
         "time": settings.time_limit_hours and math.ceil(settings.time_limit_hours * 60),
         # Otherwise a requeued job would overwrite the log of its earlier life.
         "open-mode": "append",
+        # Secrets travel in the environment.
+        "export": "ALL",
     }
-    options = [f"--{name}={_quoted(str(value))}" for name, value in values.items() if value is not None]
-    whole_nodes = [] if settings.cpus_per_node else ["--exclusive"]
-    return [*options, *whole_nodes, "--requeue" if settings.preemptible else "--no-requeue"]
+    return {name: str(value) for name, value in values.items() if value is not None}
+
+
+def _switches(job: Job) -> list[str]:
+    whole_nodes = [] if job.settings.cpus_per_node else ["--exclusive"]
+    return [*whole_nodes, "--requeue" if job.settings.preemptible else "--no-requeue"]
 
 
 def _quoted(value: str) -> str:
@@ -61,7 +80,8 @@ def _quoted(value: str) -> str:
 
 def _step_options(job: Job) -> list[str]:
     settings = job.settings
-    options = ["--kill-on-bad-exit=1", "--export=ALL"]
+    # Node 0 exports and evaluates after the others have ended. A site's WaitTime would kill it for that.
+    options = ["--kill-on-bad-exit=1", "--wait=0", "--export=ALL"]
     if settings.cpus_per_node:  # srun does not inherit it from sbatch
         options.append(f"--cpus-per-task={settings.cpus_per_node}")
     if job.image:

@@ -13,7 +13,7 @@ from typing import Literal
 from ocr_schema import ConfigError, OcrError
 from ocr_train.cluster.auth import client_variables
 from ocr_train.cluster.children import path_with_our_commands
-from ocr_train.cluster.order import ORDER_VARIABLE, Order
+from ocr_train.jobs.order import ORDER_VARIABLE, Order
 from ocr_train.settings.methods import AnyRun
 from ocr_train.submit import beaker, kuberay, ray_jobs, slurm
 from ocr_train.submit.early_checks import check_before_queueing
@@ -22,12 +22,11 @@ from ocr_train.submit.job import Job, JobSettings
 
 Scheduler = Literal["ray", "slurm", "kuberay", "beaker"]
 
-FIRST_NODE = {"node_rank": 0, "master_addr": "127.0.0.1"}
-"""What a submitted SFT or DPO run has for these settings, until each node puts in its own."""
-
 _SCHEDULERS = {"ray": ray_jobs, "slurm": slurm, "kuberay": kuberay, "beaker": beaker}
 # They shape a run without being among its settings.
 _PASSED_ON = ("OCR_DATA_ROOT", "OCR_CKPT_ROOT", "WANDB_MODE", "WANDB_BASE_URL")
+# Each node puts in its own.
+_FROM_THE_SCHEDULER = {"ray_address", "node_rank", "master_addr"}
 # KubeRay allows a name of 47 characters, and seven are the suffix.
 _MOST_NAME_CHARACTERS = 40
 
@@ -50,7 +49,7 @@ class Submission:
     """The variables that the job inherits from the process that submits it."""
 
 
-def plan_submission(run: AnyRun, scheduler: Scheduler, settings: JobSettings | None = None) -> Submission:
+def plan_submission(run: AnyRun, scheduler: Scheduler, *, settings: JobSettings | None = None) -> Submission:
     """Render the job. Nothing is built, written or sent, and the run's files need not be on this machine."""
     settings, module = settings or JobSettings(), _SCHEDULERS[scheduler]
     given = settings.model_dump(exclude_defaults=True)
@@ -61,7 +60,7 @@ def plan_submission(run: AnyRun, scheduler: Scheduler, settings: JobSettings | N
     order = Order(
         id=_unique_id(name),
         method=run.method,
-        settings=run.model_dump(mode="json", exclude={"ray_address"}) | (FIRST_NODE if run.method != "grpo" else {}),
+        settings=run.model_dump(mode="json", exclude=_FROM_THE_SCHEDULER),
         syncs=settings.syncs,
         secrets=tuple(settings.secrets),
         start_timeout_seconds=settings.start_timeout_minutes * 60,

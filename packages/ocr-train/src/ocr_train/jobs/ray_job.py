@@ -12,13 +12,13 @@ from ray.exceptions import RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy, PlacementGroupSchedulingStrategy
 
 from ocr_schema import OcrError
-from ocr_train.cluster.alerts import failure_posted
 from ocr_train.cluster.children import path_with_our_commands, run_to_end
-from ocr_train.cluster.node_job import prepare_node
 from ocr_train.cluster.nodes import ray_resource, wait_for_nodes
-from ocr_train.cluster.order import NODE_COMMAND, ORDER_VARIABLE, Order
-from ocr_train.launch.start import train
+from ocr_train.jobs.alerts import failure_posted
+from ocr_train.jobs.node_job import prepare_node
+from ocr_train.jobs.order import NODE_COMMAND, ORDER_VARIABLE, Order
 from ocr_train.settings.run import Run
+from ocr_train.training import train
 
 # Ray takes about half a minute to declare a silent node dead.
 _SECONDS_TO_NOTICE_A_LOSS = 60

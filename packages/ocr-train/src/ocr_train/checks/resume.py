@@ -1,14 +1,11 @@
-"""The step that a run resumes from, and the room for the steps that it will save."""
+"""The step that a run resumes from, and whether it can."""
 
-import os
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
 from ocr_ckpt import Checkpoint
 from ocr_ckpt.layout import find_checkpoint
 from ocr_schema import StoreError
-from ocr_train.checks.model import Model
 from ocr_train.checks.report import Finding, error, unchecked, warning
 from ocr_train.launch import history
 from ocr_train.launch.record import RunRecord, shaping_settings
@@ -28,8 +25,6 @@ _ROW_CHECK_INPUTS = (
     *("overlong_rows", "check_rows", "check_rows_per_file", "allow", "overrides"),
 )
 _AFRESH = "For a new run from these weights, `ocr-train export` them and choose another CKPTS_DIR."
-_WEIGHT_BYTES = 4
-_ADAM_BYTES = {"adamw": 8, "adamw_8bit": 2}
 
 
 def find_resume(run: AnyRun) -> tuple[Checkpoint | None, list[Finding]]:
@@ -56,9 +51,7 @@ def rows_were_checked(run: AnyRun, checkpoint: Checkpoint) -> bool:
     return all(before.get(name) == now.get(name) for name in _ROW_CHECK_INPUTS)
 
 
-def check_resume(
-    run: AnyRun, checkpoint: Checkpoint, fingerprint: str | None, last_step: int | None
-) -> tuple[bool, list[Finding]]:
+def check_resume(run: AnyRun, checkpoint: Checkpoint, fingerprint: str, last_step: int) -> tuple[bool, list[Finding]]:
     """Tell whether this very run has already finished, and what speaks against resuming."""
     findings = list(_check_shards(run, checkpoint))
     changed: list[str] = []
@@ -79,7 +72,7 @@ def check_resume(
             and (ranks := before["nnodes"] * before["devices_per_node"]) != run.world_size
         ):
             findings.append(_other_world_size(run, checkpoint, ranks))
-        if fingerprint and record.data_fingerprint not in (None, fingerprint) and not run.validate_only:
+        if record.data_fingerprint not in (None, fingerprint) and not run.validate_only:
             message = f"The training rows are not those that {checkpoint.folder} was trained on"
             files = ", ".join(before.get("train_files", ()))
             findings.append(error("resume", f"{message} ({files}, as it was then). Restore them. {_AFRESH}"))
@@ -116,26 +109,3 @@ def _other_world_size(run: AnyRun, checkpoint: Checkpoint, ranks: int) -> Findin
         f"{checkpoint.folder} was saved by {ranks} device(s), and NNODES x NPUS_PER_NODE is now "
         f"{run.world_size}. Resume on {ranks}. {_AFRESH}",
     )
-
-
-def check_disk(run: AnyRun, model: Model | None, saves: int | None) -> Iterator[Finding]:
-    """`saves` is the number of steps that are still to be saved."""
-    folder = next(path for path in (Path(run.ckpts_dir), *Path(run.ckpts_dir).parents) if os.path.exists(path))  # noqa: PTH110 (it never raises)
-    if not folder.is_dir() or not os.access(folder, os.W_OK):
-        yield error(
-            "disk", f"Cannot write to {run.ckpts_dir}: {folder} is no folder of yours. Choose another CKPTS_DIR."
-        )
-        return
-    if model is None or model.parameters is None or saves is None:
-        yield unchecked("disk", "The room for checkpoints, whose size or number is unknown.")
-        return
-    trained = 0 if run.lora_rank else model.parameters - model.vision_parameters * run.freeze_vision_tower
-    size = model.parameters * _WEIGHT_BYTES + trained * _ADAM_BYTES[run.optimizer]
-    # With a limit of one, the old step stays until the new one is whole.
-    count = min(saves, max(run.max_checkpoints, 2)) if run.max_checkpoints else saves
-    if (free := shutil.disk_usage(folder).free) < count * size:
-        yield error(
-            "disk",
-            f"{count} checkpoint(s) of {size / 1e9:.3g} GB need {count * size / 1e9:.3g} GB, and {folder} has "
-            f"{free / 1e9:.3g} GB free. Set MAX_CKPT_TO_KEEP, raise SAVE_FREQ, or choose another CKPTS_DIR.",
-        )

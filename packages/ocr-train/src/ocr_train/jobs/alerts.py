@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from ocr_schema import OcrError
-from ocr_train.cluster.order import Order
+from ocr_train.jobs.order import Order
 from ocr_train.launch.slack import post_to_slack
 
 

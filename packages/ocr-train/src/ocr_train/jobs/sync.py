@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ocr_schema import OcrError, View
 from ocr_train.cluster.children import path_with_our_commands, run_to_end
-from ocr_train.cluster.order import Order
+from ocr_train.jobs.order import Order
 
 
 def sync_views(order: Order) -> None:

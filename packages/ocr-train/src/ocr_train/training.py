@@ -24,14 +24,15 @@ from ocr_train.export import folder_of
 from ocr_train.extras import require_training_stack
 from ocr_train.launch import history, rehearsal
 from ocr_train.launch.ending import Ending, end_run
-from ocr_train.launch.lineage import recording_steps, with_model_folder
-from ocr_train.launch.plan import LaunchPlan, plan_launch
+from ocr_train.launch.model_folder import with_model_folder
+from ocr_train.launch.plan import LaunchPlan, plan_launch, require_meeting_point
 from ocr_train.launch.process import run_logged
 from ocr_train.launch.record import RunRecord
+from ocr_train.launch.recording import record_of, recording_steps, write_record
 from ocr_train.launch.slack import post_to_slack
+from ocr_train.launch.verl_values import DROPPED_ROWS, INITIAL_MODEL
 from ocr_train.settings.grpo import GrpoRun
 from ocr_train.settings.methods import AnyRun
-from ocr_train.settings.verl_values import DROPPED_ROWS, INITIAL_MODEL
 from ocr_train.versions import require_supported_verl
 
 _logger = logging.getLogger(__name__)
@@ -75,6 +76,7 @@ def train(
 
 
 def _train(run: AnyRun, on_progress: Callable[[int, int], None] | None) -> TrainingResult:
+    require_meeting_point(run)
     require_supported_verl()
     given_model = run.model_path
     run, unexported = with_model_folder(run)
@@ -94,9 +96,9 @@ def _train(run: AnyRun, on_progress: Callable[[int, int], None] | None) -> Train
         fresh_id = {} if history.resumed_wandb_run(run) else {"WANDB_RUN_ID": secrets.token_hex(6)}
         plan = plan_launch(run, environment=fresh_id | dict(os.environ))
         record = _write_down(plan, views, report, None if given_model == run.model_path else given_model)
-        if isinstance(run, GrpoRun) and (address := _cluster_of(run)):
+        if isinstance(run, GrpoRun) and run.cluster_address:
             wait_for_nodes(
-                address,
+                run.cluster_address,
                 nodes=run.nnodes,
                 devices_per_node=run.devices_per_node,
                 device=run.device,
@@ -146,9 +148,9 @@ def _earlier_result(run: AnyRun, report: CheckReport) -> TrainingResult:
 
 
 def _write_down(plan: LaunchPlan, views: list[View], report: CheckReport, model_reference: str | None) -> RunRecord:
-    record = RunRecord.of(plan, views, report.data_fingerprint).model_copy(update={"model_reference": model_reference})
+    record = record_of(plan, views=views, data_fingerprint=report.data_fingerprint, model_reference=model_reference)
     try:
-        record.write(plan)
+        write_record(record, plan)
         write_atomically(plan.folder / "check.json", report.model_dump_json(indent=1, exclude={"dropped"}).encode())
         if plan.run.overlong_rows == "drop":
             lines = "".join(f"{row.model_dump_json()}\n" for row in report.dropped)
@@ -160,16 +162,12 @@ def _write_down(plan: LaunchPlan, views: list[View], report: CheckReport, model_
     return record
 
 
-def _cluster_of(run: AnyRun) -> str | None:
-    return run.cluster_address if isinstance(run, GrpoRun) and run.cluster_address != "local" else None
-
-
 def _run(plan: LaunchPlan) -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if 0 <= soft < _OPEN_FILES and plan.run.device != "cpu":
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(_OPEN_FILES, hard) if hard > 0 else _OPEN_FILES, hard))
     log = plan.folder / "output.log"
-    joining = client_variables() if _cluster_of(plan.run) else {}
+    joining = client_variables() if isinstance(plan.run, GrpoRun) and plan.run.cluster_address else {}
     if status := run_logged(plan.command, {**os.environ, **joining, **plan.environment}, log):
         raise OcrError(
             f"VERL ended with status {status}. Its output is in {log}. "

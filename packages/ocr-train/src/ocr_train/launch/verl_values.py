@@ -7,6 +7,7 @@ from ocr_train.settings.dpo import DpoRun
 from ocr_train.settings.grpo import GrpoRun
 from ocr_train.settings.methods import AnyRun
 from ocr_train.settings.sft import SftRun
+from ocr_train.settings.verl_keys import key_groups, model_key, verl_keys
 
 DROPPED_ROWS = "dropped_rows.jsonl"
 INITIAL_MODEL = "initial_model"
@@ -24,7 +25,8 @@ Values = dict[str, object]
 def verl_values(run: AnyRun, launch_folder: Path) -> Values:
     settings = run.model_dump() | _settled(run, launch_folder)
     values: Values = {
-        key: mark.unset if settings[name] is None else settings[name] for name, key, mark in run.verl_keys(run.engine)
+        key: mark.unset if settings[name] is None else settings[name]
+        for name, key, mark in verl_keys(type(run), run.engine)
     }
     derived = (
         _model_values(run)
@@ -33,7 +35,7 @@ def verl_values(run: AnyRun, launch_folder: Path) -> Values:
         | _dataset_values(run, launch_folder)
         | _profiler_values(run, launch_folder)
     )
-    groups = run.groups(run.engine)
+    groups = key_groups(run.method, run.engine)
     return values | {key.format_map(groups): value for key, value in derived.items()} | {"trainer.device": run.device}
 
 
@@ -79,7 +81,7 @@ def _model_values(run: AnyRun) -> Values:
         "step_clock": isinstance(run, SftRun),
         "frozen_vision": run.freeze_vision_tower and run.engine == "fsdp2",
     }
-    own = run.overridden.get(f"{run.groups(run.engine)['model']}.external_lib") or []
+    own = run.overridden.get(f"{model_key(run)}.external_lib") or []
     modules = [f"ocr_train.verl_ext.{name}" for name, wanted in patches.items() if wanted]
     modules += [own] if isinstance(own, str) else own
     values: Values = {"{model}.external_lib": modules, "{engine}.seed": run.seed}

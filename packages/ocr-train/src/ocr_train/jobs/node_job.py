@@ -5,13 +5,13 @@ import socket
 from contextlib import ExitStack
 
 from ocr_schema import ConfigError
-from ocr_train.cluster.alerts import failure_posted
 from ocr_train.cluster.children import exit_on_signal
 from ocr_train.cluster.nodes import wait_for_nodes
-from ocr_train.cluster.order import Order
 from ocr_train.cluster.start import RayNode, run_node, started_node
-from ocr_train.cluster.sync import sync_views
-from ocr_train.launch.start import train
+from ocr_train.jobs.alerts import failure_posted
+from ocr_train.jobs.order import Order
+from ocr_train.jobs.sync import sync_views
+from ocr_train.training import train
 
 
 def prepare_node(order: Order) -> None:
@@ -37,7 +37,8 @@ def run_on_node(order: Order, *, rank: int, head_host: str) -> None:
             return
         run, timeout = order.run(), order.start_timeout_seconds
         if run.nnodes == 1:
-            train(run)
+            # Left to itself, Ray would join the submitter's RAY_ADDRESS, or another job's Ray on this node.
+            train(order.run(ray_address="local"))
             return
         address = f"{head_host}:{order.ray_port}"
         node = RayNode(

@@ -1,0 +1,43 @@
+"""What a run needs of the machine that trains it, beyond VERL."""
+
+import os
+from collections.abc import Iterator
+from ctypes.util import find_library
+from importlib.util import find_spec
+from pathlib import Path
+
+from ocr_train.checks.report import Finding, error, unchecked, warning
+from ocr_train.doctor import diagnose
+from ocr_train.settings.methods import AnyRun
+
+
+def check_machine(run: AnyRun) -> Iterator[Finding]:
+    if run.device != "cpu":
+        yield unchecked("combination", "The devices and their memory. `ocr-train doctor` checks a node's software.")
+    if run.optimizer == "adamw_8bit" and run.device == "cuda" and not find_spec("torchao"):
+        yield error("combination", "OPTIMIZER=adamw_8bit needs torchao. Install it on every node, or use adamw.")
+    if run.jemalloc and not find_library("jemalloc"):
+        yield warning(
+            "combination", "ENABLE_JEMALLOC is set, but jemalloc is not installed here. Install libjemalloc2."
+        )
+    yield from _check_loggers(run)
+    if run.entry_point:
+        yield unchecked("keys", f"What the entry point {run.entry_point} makes of the settings.")
+        if run.entry_point.endswith(".py") and not Path(run.entry_point).is_file():
+            yield error("files", f"The entry point {run.entry_point} does not exist. Correct --entry-point.")
+
+
+def _check_loggers(run: AnyRun) -> Iterator[Finding]:
+    problems = [
+        f"TRAINER_LOGGER names {name}, which is not installed. Install it, or leave it out."
+        for name in run.loggers
+        if name not in ("console", "file") and not find_spec(name)
+    ]
+    # GRPO is offline unless asked, and then its key belongs on Ray's nodes.
+    is_online = run.method != "grpo" and run.device != "cpu" and (os.environ.get("WANDB_MODE") or "online") == "online"
+    has_key = os.environ.get("WANDB_API_KEY") or Path(os.environ.get("NETRC") or "~/.netrc").expanduser().is_file()
+    if "wandb" in run.loggers and is_online and not has_key:
+        problems.append("W&B is online and has no key. Set WANDB_API_KEY or WANDB_MODE=offline, or run `wandb login`.")
+    # Only on a machine that will train is this the set-up that counts.
+    report = error if problems and diagnose(run.device).hardware else warning
+    yield from (report("combination", problem) for problem in problems)

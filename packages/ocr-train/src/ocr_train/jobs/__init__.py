@@ -1,0 +1,1 @@
+"""What a submitted job does on its nodes."""

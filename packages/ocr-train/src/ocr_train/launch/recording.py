@@ -1,0 +1,106 @@
+"""Record a launch before it starts, and each step that it saves."""
+
+import hashlib
+import json
+import os
+import subprocess
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Literal
+
+from ocr_ckpt.record import Provenance, ViewOrigin, WandbTarget
+from ocr_ckpt.watch import record_checkpoints
+from ocr_schema import View
+from ocr_schema.disk import write_atomically
+from ocr_train.data.files import list_parquet_files, views_of
+from ocr_train.launch import history
+from ocr_train.launch.plan import LaunchPlan
+from ocr_train.launch.record import RecordedView, RunRecord, shaping_settings
+from ocr_train.recipes import load_recipe
+from ocr_train.versions import installed_version
+
+_PACKAGES = (
+    *("ocr-train", "ocr-rewards", "verl", "torch", "torch-npu", "transformers"),
+    *("vllm", "vllm-ascend", "ray", "megatron-core", "mindspeed"),
+)
+
+
+def record_of(
+    plan: LaunchPlan,
+    *,
+    views: Iterable[View] = (),
+    data_fingerprint: str | None = None,
+    model_reference: str | None = None,
+) -> RunRecord:
+    run = plan.run
+    hashed = [shaping_settings(run), load_recipe(run.method, run.device, run.recipe).verl, data_fingerprint]
+    return RunRecord(
+        method=run.method,
+        started_at=datetime.now(UTC),
+        config_hash=hashlib.sha256(json.dumps(hashed, sort_keys=True).encode()).hexdigest()[:16],
+        settings=run.model_dump(mode="json"),
+        origins=dict(run.origins),
+        model_reference=model_reference,
+        views=tuple(
+            RecordedView(
+                name=view.manifest.name,
+                path=str(view.root),
+                fingerprint=view.manifest.fingerprint,
+                sources=view.manifest.sources,
+            )
+            for view in views
+        ),
+        data_fingerprint=data_fingerprint,
+        wandb_run_id=plan.environment.get("WANDB_RUN_ID"),
+        command=plan.command,
+        environment=dict(plan.environment),
+        versions={name: found for name in _PACKAGES if (found := installed_version(name))},
+        git_commit=_git_commit(run.project_root or "."),
+    )
+
+
+def write_record(record: RunRecord, plan: LaunchPlan) -> None:
+    """Write `run.json` into the launch's folder and, from node 0 of one that trains, beside the checkpoints."""
+    is_latest = plan.run.trains and history.node_rank(plan.run) == 0
+    for folder in [plan.folder, Path(plan.run.ckpts_dir)] if is_latest else [plan.folder]:
+        write_atomically(folder / "run.json", record.model_dump_json(indent=1).encode() + b"\n")
+
+
+def recording_steps(plan: LaunchPlan, record: RunRecord) -> AbstractContextManager[None]:
+    run = plan.run
+    if history.node_rank(run) or not run.trains:
+        return nullcontext()
+    provenance = Provenance(
+        name=run.name,
+        training_mode=run.method,
+        # Weights that are drawn anew descend from no checkpoint.
+        model_id=f"{run.model_path} (random weights)" if run.random_weights else run.model_path,
+        config_hash=record.config_hash,
+        git_commit=record.git_commit,
+        views=(*_origins(run.train_files, "train"), *_origins(run.val_files if run.validates else (), "validation")),
+        data_fingerprint=record.data_fingerprint,
+    )
+    mirror = WandbTarget(project=run.wandb_project, entity=run.wandb_entity, training_run_id=record.wandb_run_id)
+    return record_checkpoints(
+        Path(run.ckpts_dir),
+        provenance,
+        metrics_log=plan.folder / "metrics.jsonl",
+        resumed_from=history.resume_folder(run),
+        wandb=mirror if "wandb" in run.loggers else None,
+        environment={**os.environ, **plan.environment},
+    )
+
+
+def _origins(locations: Sequence[str], role: Literal["train", "validation"]) -> list[ViewOrigin]:
+    manifests = [view.manifest for view in views_of(list_parquet_files(locations))]
+    return [ViewOrigin(name=one.name, fingerprint=one.fingerprint, sources=one.sources, role=role) for one in manifests]
+
+
+def _git_commit(folder: str) -> str | None:
+    command = ["git", "-C", folder, "describe", "--always", "--abbrev=40", "--dirty", "--exclude=*"]
+    try:
+        return subprocess.run(command, capture_output=True, text=True, timeout=30, check=True).stdout.strip()
+    except (OSError, subprocess.SubprocessError):
+        return None
