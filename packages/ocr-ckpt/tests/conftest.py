@@ -60,8 +60,9 @@ class Workshop:
     def __init__(self, root, save_step):
         self.root, self._save_step = root, save_step
 
-    def launch(self, name, *, model="org/base", mode="sft", **options):
-        view = ViewOrigin(name=f"{name}-rows", fingerprint=f"view-of-{name}", sources={f"{name}-pages": "f00d"})
+    def launch(self, name, *, model="org/base", mode="sft", role="train", view=None, **options):
+        fingerprint = view or f"view-of-{name}"
+        view = ViewOrigin(name=f"{name}-rows", fingerprint=fingerprint, sources={f"{name}-pages": "f00d"}, role=role)
         provenance = Provenance(
             name=name, training_mode=mode, model_id=str(model), config_hash="c0ffee", git_commit="abc", views=(view,)
         )

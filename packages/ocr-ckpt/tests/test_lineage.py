@@ -1,5 +1,6 @@
 import os
 import shutil
+import threading
 import time
 
 import pytest
@@ -68,6 +69,28 @@ def test_the_best_is_by_mean_reward_or_a_chosen_metric_and_among_what_is_left(wo
     shutil.rmtree(workshop.root / "run/global_step_2")
     assert best() == 3
     assert "run:step-2 is the best step, but it is gone" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("resumes", "view", "best", "kept"),
+    [(True, "same", 1, [1, 4]), (False, "same", 3, [1, 3, 4]), (True, "other", 3, [1, 3, 4])],
+)
+def test_the_best_is_not_sought_across_a_fresh_start_or_other_validation_rows(
+    workshop, cli, caplog, resumes, view, best, kept
+):
+    run = workshop.train("run", {1: 0.1, 2: 0.2}, role="validation", view="same")
+    time.sleep(0.02)
+    workshop.train(
+        "run", {3: 0.5}, role="validation", view=view, resumed_from=run / "global_step_2" if resumes else None
+    )
+    time.sleep(0.02)
+    workshop.train("run", {4: 0.6}, role="validation", view=view, resumed_from=run / "global_step_3")
+
+    assert ocr_ckpt.resolve("run:best").record.global_step == best
+    assert ("not compared" in caplog.text) == (best != 1)
+    assert [one["global_step"] for one in cli("list", "--json") if "best" in one["aliases"]] == [best]
+    ocr_ckpt.prune(run, delete=True)
+    assert steps_left(run) == kept
 
 
 @pytest.mark.parametrize(
@@ -162,6 +185,45 @@ def test_prune_keeps_the_step_that_a_new_run_has_just_resumed_from(workshop):
     run = workshop.train("run", {1: 0.9, 2: 0.1})
     with workshop.launch("fork", resumed_from=run / "global_step_1"):
         assert ocr_ckpt.prune(run, delete=True).freed_bytes == 0
+
+
+def test_prune_keeps_a_step_that_its_own_run_resumed_from_until_that_launch_has_saved(workshop):
+    run = workshop.train("run", {1: 0.9, 2: 0.8, 3: 0.1})
+    workshop.train("run", {}, resumed_from=run / "global_step_1")
+    ocr_ckpt.prune(run, delete=True)
+    assert steps_left(run) == [1, 3]
+    workshop.train("run", {4: 0.2}, resumed_from=run / "global_step_1")
+    ocr_ckpt.prune(run, delete=True)
+    assert steps_left(run) == [3, 4]
+
+
+def test_prune_leaves_a_run_alone_while_it_is_going(workshop, cli):
+    run, other = workshop.train("run", {1: 0.9, 2: 0.1}), workshop.train("other", {1: 0.9, 2: 0.1})
+    with workshop.launch("run", resumed_from=run / "global_step_2"):
+        assert "keep: its run is still going" in cli("prune", run).stdout
+        ocr_ckpt.prune(workshop.root, delete=True)
+    assert (steps_left(run), steps_left(other)) == ([1, 2], [2])
+    ocr_ckpt.prune(run, delete=True)
+    assert steps_left(run) == [2]
+
+
+def test_a_launch_waits_for_a_prune_that_is_deleting(workshop, caplog):
+    run, found = workshop.train("run", {1: 0.9, 2: 0.1}), []
+
+    def train():
+        with workshop.launch("run", resumed_from=run / "global_step_2"):
+            found.extend(steps_left(run))
+
+    def start_launch(*_):
+        if launcher.ident is None:
+            launcher.start()
+        while launcher.is_alive() and "Waiting for `ocr-ckpt prune`" not in caplog.text:
+            time.sleep(0.01)
+
+    launcher = threading.Thread(target=train)
+    ocr_ckpt.prune(run, delete=True, on_progress=start_launch)
+    launcher.join()
+    assert found == [2]
 
 
 def test_prune_spares_rewritten_steps_and_what_links_lead_to(workshop, tmp_path):

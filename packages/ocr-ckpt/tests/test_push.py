@@ -24,7 +24,7 @@ class Hub:
     """The routes that a commit takes, with weights through LFS."""
 
     def __init__(self, serve):
-        self.branches, self.blobs, self.created = {"main": {}}, {}, None
+        self.branches, self.blobs, self.created, self.ignored = {"main": {}}, {}, None, None
         self.url = serve(self.answer)
 
     def answer(self, method, address, headers, body):
@@ -50,7 +50,11 @@ class Hub:
             modes = {
                 one["path"]: "lfs" if "safetensors" in one["path"] else "regular" for one in json.loads(body)["files"]
             }
-            return 200, {"files": [{"path": name, "uploadMode": modes[name], "shouldIgnore": False} for name in modes]}
+            return 200, {
+                "files": [
+                    {"path": name, "uploadMode": modes[name], "shouldIgnore": name == self.ignored} for name in modes
+                ]
+            }
         if action == "commit":
             self.commit(self.branches[last], map(json.loads, body.splitlines()))
             return 200, {"commitUrl": f"{self.url}/org/ocr/commit/{'0' * 40}", "commitOid": "0" * 40}
@@ -98,9 +102,14 @@ def test_a_push_to_the_hub_verifies_where_it_lands_and_names_its_lineage_but_no_
         ]
         return subprocess.run(command, capture_output=True, text=True, check=False)
 
-    refused, pushed = push("wrong"), push("dummy")
+    refused = push("wrong")
+    hub.ignored = "model.safetensors"
+    incomplete = push("dummy")
+    hub.ignored = None
+    pushed = push("dummy")
 
     assert (refused.returncode, "your token" in refused.stderr, "Traceback" in refused.stderr) == (1, True, False)
+    assert (incomplete.returncode, "left model.safetensors out" in incomplete.stderr) == (1, True)
     assert pushed.returncode == 0, pushed.stderr
     assert hub.created.get("private") or hub.created.get("visibility") == "private"
     files = hub.branches["v2"]
@@ -123,6 +132,13 @@ def test_names_stay_text_in_the_card(workshop):
 def test_a_destination_that_cannot_work_is_refused(destination):
     with pytest.raises(ConfigError, match="Write hf://OWNER/NAME"):
         check_destination(destination)
+
+
+@pytest.mark.parametrize("revision", ["refs/pr/1", "0" * 40])
+def test_a_revision_that_is_no_branch_is_refused(revision):
+    pytest.importorskip("huggingface_hub")
+    with pytest.raises(ConfigError, match="a branch's name"):
+        check_destination(f"hf://org/ocr@{revision}")
 
 
 def test_a_mistyped_s3_endpoint_is_named(workshop, monkeypatch):
@@ -184,7 +200,7 @@ def test_a_push_to_s3_arrives_whole_resumes_and_replaces_only_when_told(workshop
     second = workshop.export(run / "global_step_2", tmp_path / "second")
 
     def download(name):
-        files = {one.key.removeprefix("a b/ocr/"): one.get()["Body"].read() for one in s3.objects.all()}
+        files = {one.key.removeprefix("a b/ocr/"): one.get()["Body"].read() for one in s3.objects.filter(Prefix="a b/")}
         return copy_of(files, tmp_path / name)
 
     ocr_ckpt.push(first, url)
@@ -209,3 +225,18 @@ def test_a_push_to_s3_arrives_whole_resumes_and_replaces_only_when_told(workshop
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
     with pytest.raises(StoreError, match="your keys"):
         ocr_ckpt.push(first, "s3://models/other")
+
+
+@pytest.mark.integration
+def test_a_push_to_s3_leaves_no_weights_that_would_load_in_place_of_its_own(workshop, s3):
+    export, url = workshop.chain(), "s3://models/used"
+    others = ["used/notes.txt", "used/old/pytorch_model.bin"]
+    for key in ["used/pytorch_model.bin", *others]:
+        s3.Object(key).put(Body=b"another tool's")
+
+    with pytest.raises(StoreError, match="holds another model"):
+        ocr_ckpt.push(export, url)
+    ocr_ckpt.push(export, url, overwrite=True)
+
+    ours = [f"used/{name}" for name in ("README.md", "config.json", "model.safetensors", "ocr-checkpoint.json")]
+    assert {one.key for one in s3.objects.filter(Prefix="used/")} == {*ours, *others}

@@ -1,5 +1,6 @@
 """Find records: in a folder, under the checkpoint root, and along the links between relatives."""
 
+import logging
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -9,6 +10,8 @@ from typing import Literal, Self
 from ocr_ckpt.layout import MODEL_RECORD, absolute, find_checkpoint, step_of
 from ocr_ckpt.record import RECORDS, CheckpointRecord, Generation, record_path_for
 from ocr_schema import StoreError
+
+_logger = logging.getLogger(__name__)
 
 State = Literal["present", "damaged", "gone"]
 
@@ -25,14 +28,10 @@ class RecordedCheckpoint:
     path: Path
     """Of the record."""
 
-    @classmethod
-    def read(cls, path: Path) -> Self:
-        return cls(CheckpointRecord.read(path), path)
-
     @property
     def home(self) -> Path:
         """A step's run folder, or a model's own."""
-        return self.path.parent if self.path.name == MODEL_RECORD else self.path.parent.parent
+        return home_of(self.path)
 
     @property
     def folder(self) -> Path:
@@ -59,25 +58,62 @@ class RecordedCheckpoint:
             for inside in ("", "huggingface", "actor/huggingface", "model/huggingface", "actor/model/huggingface"):
                 if _is_model(self.folder / inside):
                     return self.folder / inside
-        return _export_among(self, [*self.relatives(), *records_in(self.default_export_folder)]) or _export_among(
-            self, records_under_root()
+        return (
+            _export_among(self, Scan.of(_linked_folders(self)).found)
+            or _export_among(self, records_in(self.default_export_folder))
+            or _export_among(self, scan_roots().found)
         )
 
-    def relatives(self) -> list["RecordedCheckpoint"]:
-        """List the records in the folders where its parent and its children were last seen."""
-        folders = {folder for link in self.record.relatives if (folder := link.follow(self.path))}
-        return [found for folder in sorted(folders) for found in records_in(folder)]
+
+@dataclass(frozen=True)
+class Scan:
+    """The records of some runs and models. What an unreadable one means is for the caller to say."""
+
+    found: list[RecordedCheckpoint]
+    """By folder, and oldest first."""
+    unreadable: dict[Path, StoreError]
+    """By the record's path."""
+
+    @classmethod
+    def of(cls, homes: Iterable[Path]) -> Self:
+        found, unreadable = [], {}
+        for home in distinct_folders(homes):
+            steps = (path for path in home.glob(f"{RECORDS}/global_step_*.json") if _names_a_step(path))
+            records = []
+            for path in [*home.glob(MODEL_RECORD), *steps]:
+                try:
+                    records.append(RecordedCheckpoint(CheckpointRecord.read(path), path))
+                except StoreError as error:
+                    unreadable[path] = error
+            # A run that is started afresh in its folder counts from zero again.
+            found += sorted(records, key=lambda one: (one.record.launch or 0, one.record.global_step))
+        return cls(found, unreadable)
+
+    def whole(self) -> list[RecordedCheckpoint]:
+        for error in self.unreadable.values():
+            raise error
+        return self.found
+
+    def readable(self) -> list[RecordedCheckpoint]:
+        for error in self.unreadable.values():
+            _logger.warning("A record is passed over: %s", error)
+        return self.found
 
 
 def list_checkpoints(folder: Path | None = None) -> list[RecordedCheckpoint]:
-    """List the records in and under `folder`, by default the checkpoint root, by run and oldest first."""
-    if folder is None:
-        return records_under_root()
-    if found := record_of(folder):
+    """List the records in and under `folder`, by default the checkpoint root, by run and oldest first.
+
+    A record that cannot be read is left out, with a warning.
+    """
+    if folder is not None and (found := record_of(folder)):
         return [found]
+    return (scan_roots() if folder is None else scan_folder(folder)).readable()
+
+
+def scan_folder(folder: Path) -> Scan:
     if not folder.is_dir():
         raise StoreError(f"{folder} is not a folder. Give a run's CKPTS_DIR, or a folder that holds runs.")
-    return _distinct(found for home in homes_under(absolute(folder)) for found in records_in(home))
+    return Scan.of(homes_under(absolute(folder)))
 
 
 def checkpoint_roots() -> list[Path]:
@@ -85,16 +121,17 @@ def checkpoint_roots() -> list[Path]:
     return [absolute(Path(root).expanduser()) for root in written if root] or [Path.cwd()]
 
 
-def records_under_root() -> list[RecordedCheckpoint]:
-    return _distinct(found for root in checkpoint_roots() for home in homes_under(root) for found in records_in(home))
+def scan_roots() -> Scan:
+    return Scan.of(_homes_under_roots())
 
 
 def records_in(folder: Path) -> list[RecordedCheckpoint]:
-    """List the records of one run or one model, oldest first."""
-    paths = [*folder.glob(MODEL_RECORD), *folder.glob(f"{RECORDS}/global_step_*.json")]
-    found = [RecordedCheckpoint.read(path) for path in paths if path.name == MODEL_RECORD or _names_a_step(path)]
-    # A run that is started afresh in its folder counts from zero again.
-    return sorted(found, key=lambda checkpoint: (checkpoint.record.launch or 0, checkpoint.record.global_step))
+    """List the records of one run or one model, oldest first. Raise `StoreError` if one cannot be read."""
+    return Scan.of([folder]).whole()
+
+
+def home_of(record_path: Path) -> Path:
+    return record_path.parent if record_path.name == MODEL_RECORD else record_path.parent.parent
 
 
 def record_of(path: Path) -> RecordedCheckpoint | None:
@@ -102,20 +139,20 @@ def record_of(path: Path) -> RecordedCheckpoint | None:
     for folder in (absolute(path), path.resolve()):
         for candidate in (folder, *(parent for parent in folder.parents[:3] if step_of(parent) is not None)):
             if (record_path := record_path_for(candidate)).is_file():
-                return RecordedCheckpoint.read(record_path)
+                return RecordedCheckpoint(CheckpointRecord.read(record_path), record_path)
     return None
 
 
-def family_of(checkpoints: Sequence[RecordedCheckpoint]) -> list[RecordedCheckpoint]:
-    """List these records, those under the checkpoint root, and all that links lead to from them."""
-    family = _distinct([*checkpoints, *records_under_root()])
-    visited = {member.home.resolve() for member in family if member.record.kind == "export"}
-    for member in family:  # which grows meanwhile
-        for link in member.record.relatives:
-            if (folder := link.follow(member.path)) and folder.resolve() not in visited:
-                visited.add(folder.resolve())
-                family += records_in(folder)
-    return _distinct(family)
+def family_of(checkpoints: Sequence[RecordedCheckpoint]) -> Scan:
+    """Scan the folders of these records, the checkpoint root, and all that links lead to from them."""
+    family, visited = Scan([], {}), set[Path]()
+    homes = [*(checkpoint.home for checkpoint in checkpoints), *_homes_under_roots()]
+    while homes := [home for home in homes if home.resolve() not in visited]:
+        visited.update(home.resolve() for home in homes)
+        scan = Scan.of(homes)
+        family = Scan(family.found + scan.found, family.unreadable | scan.unreadable)
+        homes = [folder for member in scan.found for folder in _linked_folders(member)]
+    return family
 
 
 def locate(generation: Generation, family: Iterable[RecordedCheckpoint]) -> RecordedCheckpoint | None:
@@ -139,11 +176,21 @@ def homes_under(folder: Path, depth: int = _MAX_DEPTH) -> Iterator[Path]:
             yield from homes_under(folder / name, depth - 1)
 
 
-def _distinct(checkpoints: Iterable[RecordedCheckpoint]) -> list[RecordedCheckpoint]:
-    by_place: dict[Path, RecordedCheckpoint] = {}
-    for checkpoint in checkpoints:
-        by_place.setdefault(checkpoint.path.parent.resolve() / checkpoint.path.name, checkpoint)
+def distinct_folders(folders: Iterable[Path]) -> list[Path]:
+    """Of the paths that lead to one folder, keep the first."""
+    by_place: dict[Path, Path] = {}
+    for folder in folders:
+        by_place.setdefault(folder.resolve(), folder)
     return list(by_place.values())
+
+
+def _homes_under_roots() -> list[Path]:
+    return [home for root in checkpoint_roots() for home in homes_under(root)]
+
+
+def _linked_folders(checkpoint: RecordedCheckpoint) -> list[Path]:
+    """List the folders where its parent and its children were last seen."""
+    return sorted({folder for link in checkpoint.record.relatives if (folder := link.follow(checkpoint.path))})
 
 
 def _export_among(step: RecordedCheckpoint, candidates: Iterable[RecordedCheckpoint]) -> Path | None:

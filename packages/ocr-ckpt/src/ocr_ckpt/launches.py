@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ocr_ckpt.catalog import RecordedCheckpoint, record_of, records_in
 from ocr_ckpt.hashing import Progress
-from ocr_ckpt.layout import TRACKER, absolute, files_in, find_checkpoint, steps_in
+from ocr_ckpt.layout import TRACKER, absolute, files_in, find_checkpoint, step_of, steps_in
 from ocr_ckpt.metrics import MetricsLog
 from ocr_ckpt.record import (
     FORMAT_VERSION,
@@ -37,6 +37,15 @@ class Launch(Stored):
     metrics_log: str | None
     """Relative to the run's folder."""
     mirror_to: WandbTarget | None
+    first_launch: int | None = None
+    """The launch that started afresh: this one, unless it resumed a step of its own run."""
+    resumed_step: int | None = None
+    """That step."""
+
+
+def run_lock_path(run_folder: Path) -> Path:
+    """Launches share this lock while they train, and `prune` holds it alone while it deletes."""
+    return run_folder / RECORDS / ".lock"
 
 
 def read_launches(run_folder: Path) -> list[Launch]:
@@ -58,11 +67,13 @@ def begin_launch(
     model = provenance.model_id
     model = str(absolute(Path(model))) if model and Path(model).is_dir() else model
     provenance = provenance.model_copy(update={"name": artifact_name(provenance.name), "model_id": model})
-    if resumed_from and earlier and resumed_from.resolve().parent == run_folder.resolve():
+    is_own_step = resumed_from and resumed_from.resolve().parent == run_folder.resolve()
+    first_launch: int | None = number
+    if resumed_from and is_own_step and earlier:
         # The weights go on from the run's own step, whatever has become of the model that it began with.
         step = record_of(resumed_from)
         before = next((launch for launch in earlier if step and launch.number == step.record.launch), earlier[-1])
-        ancestors, parent_home = before.ancestors, before.parent_home
+        ancestors, parent_home, first_launch = before.ancestors, before.parent_home, before.first_launch
         views = [*(view for view in before.provenance.views if view not in provenance.views), *provenance.views]
         provenance = provenance.model_copy(update={"model_id": before.provenance.model_id, "views": tuple(views)})
     elif parent := parent_at(resumed_from or provenance.model_id):
@@ -82,6 +93,8 @@ def begin_launch(
         parent_home=parent_home,
         metrics_log=os.path.relpath(metrics_log, run_folder) if metrics_log else None,
         mirror_to=mirror_to,
+        first_launch=first_launch,
+        resumed_step=step_of(resumed_from.resolve()) if resumed_from and is_own_step else None,
     )
     write_stored(launch, path)
 
@@ -122,6 +135,7 @@ class RunRecorder:
             on_progress=on_progress,
             global_step=step,
             launch=launch.number,
+            first_launch=launch.first_launch,
             ancestors=launch.ancestors,
             mirror_to=launch.mirror_to,
             metrics=self.metrics_at(launch.number, step) or {},

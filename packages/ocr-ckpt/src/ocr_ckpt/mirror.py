@@ -10,7 +10,7 @@ import wandb
 import wandb.errors
 
 from ocr_ckpt.catalog import RecordedCheckpoint, records_in
-from ocr_ckpt.ranking import ranked_steps
+from ocr_ckpt.ranking import rankings
 from ocr_ckpt.record import CheckpointRecord, Generation, Mirror, ViewOrigin, WandbTarget, artifact_name, update_record
 from ocr_schema import OcrError
 
@@ -23,7 +23,7 @@ def mirror_to_wandb(found: RecordedCheckpoint, target: WandbTarget, *, run_id: s
     """Log one checkpoint, in the run that `run_id` names or in one beside its training run, and note that on disk."""
     record = found.record
     aliases = ["latest", f"step-{record.global_step}", _alias_of(record)]
-    if record.kind == "step" and [step.path for step in ranked_steps(records_in(found.home))[:1]] == [found.path]:
+    if record.kind == "step" and [step.path for step in rankings(records_in(found.home))[0][:1]] == [found.path]:
         aliases.append("best")
     try:
         with _wandb_run(record.name, target, run_id) as run:

@@ -5,13 +5,14 @@ from pathlib import Path
 
 from ocr_ckpt.catalog import RecordedCheckpoint
 from ocr_ckpt.mirror import mirror_to_wandb
+from ocr_ckpt.record import CheckpointRecord
 from ocr_schema import OcrError
 
 
 def main() -> None:
     try:
-        for path in sys.argv[1:]:
-            found = RecordedCheckpoint.read(Path(path))
+        for path in map(Path, sys.argv[1:]):
+            found = RecordedCheckpoint(CheckpointRecord.read(path), path)
             if found.record.mirror_to:
                 mirror_to_wandb(found, found.record.mirror_to)
     except OcrError as error:

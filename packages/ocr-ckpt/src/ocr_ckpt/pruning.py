@@ -1,18 +1,19 @@
 """Delete the steps that nothing needs. Their records stay, and so does every file that no record lists."""
 
 import os
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from ocr_ckpt.catalog import RecordedCheckpoint, family_of, list_checkpoints, record_of, records_in
+from ocr_ckpt.catalog import RecordedCheckpoint, Scan, family_of, record_of, records_in, scan_folder
 from ocr_ckpt.hashing import Progress
-from ocr_ckpt.launches import read_launches
+from ocr_ckpt.launches import read_launches, run_lock_path
 from ocr_ckpt.layout import last_finished_step
-from ocr_ckpt.ranking import ranked_steps
+from ocr_ckpt.ranking import rankings
 from ocr_ckpt.references import is_reference, resolve
 from ocr_ckpt.verification import verify_files
-from ocr_schema import ConfigError, StoreError
+from ocr_schema import BusyError, ConfigError, StoreError
 from ocr_schema.closed_model import ClosedModel
+from ocr_schema.disk import hold_lock
 
 
 class Verdict(ClosedModel):
@@ -44,30 +45,28 @@ def prune(
 ) -> Pruning:
     """Keep each run's latest and best steps, and every ancestor of a checkpoint that stays anywhere.
 
-    `target` is a run's name or folder, or a folder of runs. Exports always stay. Without `delete`, nothing is touched.
+    `target` is a run's name or folder, or a folder of runs. Exports always stay, and so do the steps of a run that is
+    still going. Without `delete`, nothing is deleted.
     """
     if keep_latest < 1 or keep_best < 0:
         raise ConfigError(f"--keep-latest is {keep_latest} and --keep-best {keep_best}. Give at least 1 and 0.")
-    runs = _runs_of(target)
-    steps = [step for run in runs for step in run if step.state != "gone"]
-    reasons: dict[Path, list[str]] = {step.path.resolve(): [] for step in steps}
-    for run in runs:
-        for step, reason in _kept_of(run, keep_latest, keep_best, metric):
-            reasons[step.path.resolve()].append(reason)
-    for step in steps:
-        if not reasons[step.path.resolve()] and _was_rewritten(step, on_progress):
-            reasons[step.path.resolve()].append("differs from its record")
-    family = [member for member in family_of(steps) if member.state != "gone"]
-    _keep_link_targets(steps, family, reasons)
-    _keep_ancestors(steps, family, reasons)
-    if delete:
-        doomed = [step for step in steps if not reasons[step.path.resolve()]]
-        thinned = {step.home for step in doomed}
+    homes = _homes_of(target)
+    with ExitStack() as locks:
+        going = [home for home in homes if _is_going(home, locks if delete else None)]
+        runs = [records_in(home) for home in homes]
+        steps = [step for run in runs for step in run if step.state != "gone"]
+        reasons = {step.path.resolve(): ["its run is still going"] if step.home in going else [] for step in steps}
+        for run in runs:
+            for step, reason in _kept_of(run, keep_latest, keep_best, metric):
+                reasons[step.path.resolve()].append(reason)
         for step in steps:
-            if step.home in thinned and {"latest", "best"} & set(reasons[step.path.resolve()]):
-                _require_intact(step, on_progress)
-        for step in doomed:
-            _delete(step)
+            if not reasons[step.path.resolve()] and _was_rewritten(step, on_progress):
+                reasons[step.path.resolve()].append("differs from its record")
+        family = [member for member in _every_record(family_of(steps)) if member.state != "gone"]
+        _keep_link_targets(steps, family, reasons)
+        _keep_ancestors(steps, family, reasons)
+        if delete:
+            _delete_unkept(steps, reasons, on_progress)
     verdicts = (
         Verdict(
             reference=step.record.reference,
@@ -80,14 +79,34 @@ def prune(
     return Pruning(deleted=delete, steps=tuple(verdicts))
 
 
-def _runs_of(target: str | Path) -> list[list[RecordedCheckpoint]]:
+def _homes_of(target: str | Path) -> list[Path]:
     # Whoever names one step means that step, and would lose the others.
     if is_reference(target) or record_of(Path(target)):
         raise ConfigError(f"{target} is one checkpoint, and prune thins out whole runs. Give a run's name or folder.")
-    found = list_checkpoints(Path(target)) if Path(target).is_dir() else [resolve(target)]
+    found = _every_record(scan_folder(Path(target))) if Path(target).is_dir() else [resolve(target)]
     if homes := dict.fromkeys(one.home for one in found if one.record.kind == "step"):
-        return [records_in(home) for home in homes]
+        return list(homes)
     raise StoreError(f"{target} has no recorded step. Give a run's CKPTS_DIR, or a folder that holds runs.")
+
+
+def _every_record(scan: Scan) -> list[RecordedCheckpoint]:
+    try:
+        return scan.whole()
+    except StoreError as error:
+        raise StoreError(f"Cannot tell which steps another checkpoint needs, so none was deleted: {error}") from None
+
+
+def _is_going(run_folder: Path, locks: ExitStack | None) -> bool:
+    """Tell whether a launch is training there. If none is, none starts until `locks` is closed."""
+    try:
+        with ExitStack() as probe:
+            (locks or probe).enter_context(hold_lock(run_lock_path(run_folder), shared=False, busy_message=""))
+    except BusyError:
+        return True
+    except StoreError:
+        if locks:  # a preview also works in a folder that is not ours
+            raise
+    return False
 
 
 def _kept_of(
@@ -95,11 +114,18 @@ def _kept_of(
 ) -> list[tuple[RecordedCheckpoint, str]]:
     left = [step for step in run if step.state != "gone"]
     whole = [step for step in left if step.state == "present"]
-    resumed = last_finished_step(run[0].home)
+    finished = last_finished_step(run[0].home)
+    # Until a launch has saved a step, its next try starts from the same one.
+    resumed = [
+        launch.resumed_step
+        for launch in read_launches(run[0].home)[-1:]
+        if all(step.record.launch != launch.number for step in whole)
+    ]
     return [
         *((step, "latest") for step in whole[-keep_latest:]),
-        *((step, "latest") for step in left if step.record.global_step == resumed),
-        *((step, "best") for step in (ranked_steps(whole, metric) if whole else [])[:keep_best]),
+        *((step, "latest") for step in left if step.record.global_step == finished),
+        *((step, "resumed from") for step in left if step.record.global_step in resumed),
+        *((step, "best") for ranking in rankings(whole, metric) for step in ranking[:keep_best]),
         *((step, "is a link") for step in left if step.folder.is_symlink()),
     ]
 
@@ -145,6 +171,18 @@ def _was_rewritten(step: RecordedCheckpoint, on_progress: Progress | None) -> bo
     # A copy has new times and the old contents, so only the hashes can tell. `cp -p` and `mv` keep the mtime.
     is_newer = any(max(stat.st_mtime, stat.st_ctime) > step.record.saved_at.timestamp() + 1e-3 for _, stat in files)
     return is_newer and any(problem.kind == "changed" for problem in verify_files(step, on_progress))
+
+
+def _delete_unkept(
+    steps: list[RecordedCheckpoint], reasons: dict[Path, list[str]], on_progress: Progress | None
+) -> None:
+    doomed = [step for step in steps if not reasons[step.path.resolve()]]
+    thinned = {step.home for step in doomed}
+    for step in steps:
+        if step.home in thinned and {"latest", "best"} & set(reasons[step.path.resolve()]):
+            _require_intact(step, on_progress)
+    for step in doomed:
+        _delete(step)
 
 
 def _require_intact(survivor: RecordedCheckpoint, on_progress: Progress | None) -> None:

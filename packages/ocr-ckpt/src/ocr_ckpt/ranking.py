@@ -40,14 +40,22 @@ class Criterion:
         return fmean(rewards) if rewards else None
 
     def ranked(self, steps: Sequence[RecordedCheckpoint]) -> list[RecordedCheckpoint]:
-        """Order the steps that have the metric, the best first. Of equals, the later wins."""
-        values = [(value, step) for step in reversed(steps) if (value := self.value(step.record.metrics)) is not None]
+        """Order the steps that have the metric, the best first. Of equals, the earlier in the list wins."""
+        values = [(value, step) for step in steps if (value := self.value(step.record.metrics)) is not None]
         return [step for _, step in sorted(values, key=lambda pair: pair[0] if self.lowest_wins else -pair[0])]
 
 
-def ranked_steps(steps: Sequence[RecordedCheckpoint], metric: str | None = None) -> list[RecordedCheckpoint]:
-    criterion = Criterion.choose((step.record.metrics for step in steps), metric)
-    return criterion.ranked(steps) if criterion else []
+def rankings(steps: Sequence[RecordedCheckpoint], metric: str | None = None) -> list[list[RecordedCheckpoint]]:
+    """Rank apart each series of steps whose figures can be compared. The latest step's series comes first."""
+    series: dict[object, list[RecordedCheckpoint]] = {}
+    for step in reversed(steps):
+        validated_on = tuple(view.fingerprint for view in step.record.views if view.role == "validation")
+        series.setdefault((step.record.first_launch, validated_on), []).append(step)
+    ranked = []
+    for latest_first in series.values():
+        criterion = Criterion.choose((step.record.metrics for step in (steps if metric else latest_first)), metric)
+        ranked.append(criterion.ranked(latest_first) if criterion else [])
+    return ranked
 
 
 def headline(metrics: Mapping[str, float]) -> str:

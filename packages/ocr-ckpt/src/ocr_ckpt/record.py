@@ -122,6 +122,8 @@ class CheckpointRecord(Generation, Stored):
     """The parent first. Earlier steps of the same run are not ancestors."""
     launch: int | None = None
     """Which launch of its run saved it."""
+    first_launch: int | None = None
+    """The launch that started afresh, and that the later ones up to `launch` resumed. An export has its step's."""
     relatives: tuple[Link, ...] = ()
     """Where its parent and its children were last seen."""
     wandb: Mirror | None = None

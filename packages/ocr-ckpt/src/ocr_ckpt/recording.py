@@ -34,8 +34,8 @@ def write_record(
             f"Cannot read {error.filename or checkpoint.folder}: {error.strerror}. If it is a broken link, remove it."
         ) from None
     path = record_path_for(checkpoint.folder)
-    if path.exists() and (earlier := RecordedCheckpoint.read(path)).record.files == files:
-        return earlier
+    if path.exists() and (earlier := CheckpointRecord.read(path)).files == files:
+        return RecordedCheckpoint(earlier, path)
     record = CheckpointRecord(
         **{name: getattr(provenance, name) for name in Provenance.model_fields},
         kind="export" if checkpoint.layout == "huggingface" else "step",

@@ -4,21 +4,25 @@ import logging
 import os
 import re
 import shlex
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+
+from pydantic_core import from_json
 
 from ocr_ckpt.catalog import (
     ROOT_VARIABLE,
     RecordedCheckpoint,
     checkpoint_roots,
     family_of,
+    home_of,
     locate,
     record_of,
     records_in,
-    records_under_root,
+    scan_roots,
 )
 from ocr_ckpt.layout import absolute
-from ocr_ckpt.ranking import ranked_steps
+from ocr_ckpt.ranking import rankings
 from ocr_ckpt.record import Generation
 from ocr_schema import ConfigError, StoreError
 from ocr_schema.closed_model import did_you_mean
@@ -57,11 +61,7 @@ def resolve(reference: str | Path, *, metric: str | None = None) -> RecordedChec
             recorded = ", ".join(str(number) for number in sorted({step.record.global_step for step in steps}))
             raise StoreError(f"{name} has no record of {selector}. Choose from the steps {recorded}.")
         return next(filter(_has_weights, reversed(wanted)), wanted[-1])
-    order = steps[::-1] if selector == "latest" else ranked_steps(steps, metric)
-    if not order:
-        raise StoreError(
-            f"No saved step of {name} was validated, so none is the best. Use {name}:latest, or --metric train/loss."
-        )
+    order = steps[::-1] if selector == "latest" else _best_first(name, steps, metric)
     chosen = next(filter(_has_weights, order), order[0])
     if chosen is not order[0]:
         _logger.warning(
@@ -83,7 +83,7 @@ def resolve_model(reference: str | Path, *, metric: str | None = None) -> Path:
 
 def ancestry(checkpoint: RecordedCheckpoint) -> list[Ancestor]:
     """List a checkpoint's ancestors, the parent first, each with the place where it is now."""
-    family = family_of([checkpoint]) if checkpoint.record.ancestors else []
+    family = family_of([checkpoint]).readable() if checkpoint.record.ancestors else []
     return [Ancestor(generation, locate(generation, family)) for generation in checkpoint.record.ancestors]
 
 
@@ -94,6 +94,21 @@ def require_present(found: RecordedCheckpoint) -> None:
         raise StoreError(f"{found.folder} differs from its record. `ocr-ckpt verify` names the files.")
 
 
+def _best_first(name: str, steps: list[RecordedCheckpoint], metric: str | None) -> list[RecordedCheckpoint]:
+    order, *earlier = rankings(steps, metric)
+    if any(earlier):
+        _logger.warning(
+            "%s was started afresh or validated on other views, so the steps from before that are not compared.", name
+        )
+    if not order:
+        since = " since its last fresh start or change of validation views" if earlier else ""
+        raise StoreError(
+            f"No step that {name} saved{since} was validated, so none is the best. "
+            f"Use {name}:latest, or --metric train/loss."
+        )
+    return order
+
+
 def _has_weights(step: RecordedCheckpoint) -> bool:
     return step.state == "present" or step.model_folder() is not None
 
@@ -102,9 +117,13 @@ def _steps_of(name: str) -> list[RecordedCheckpoint]:
     folder = absolute(Path(name).expanduser())
     if steps := records_in(folder):
         return steps
-    everything, roots = records_under_root(), checkpoint_roots()
-    names = {found.record.name for found in everything}
-    steps = [found for found in everything if found.record.name == name]
+    scan, roots = scan_roots(), checkpoint_roots()
+    steps = [found for found in scan.found if found.record.name == name]
+    homes = {step.home for step in steps}
+    for path, error in scan.unreadable.items():
+        if home_of(path) in homes or name in (home_of(path).name, _name_left_in(path)):
+            raise StoreError(f"Cannot tell which checkpoint of {name} is meant: {error}")
+    names = {found.record.name for found in scan.readable()}
     steps = steps or [found for root in roots for found in records_in(root / name)]
     runs = sorted({str(step.home) for step in steps if step.record.kind == "step"})
     if len(runs) > 1:
@@ -119,3 +138,10 @@ def _steps_of(name: str) -> list[RecordedCheckpoint]:
         raise StoreError(f"{folder} has no record. Use `ocr-ckpt sync` for a run of ours, else `register-checkpoint`.")
     hint = did_you_mean(name, names) if names else f"Set {ROOT_VARIABLE}, or write the run's folder."
     raise StoreError(f"There is no run named {name} under {' or '.join(map(str, roots))}. {hint}")
+
+
+def _name_left_in(record_path: Path) -> object:
+    """A record that is cut off, or of a newer release, still begins with its name."""
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        return from_json(record_path.read_bytes(), allow_partial=True)["name"]
+    return None

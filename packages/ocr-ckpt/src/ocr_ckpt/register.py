@@ -43,6 +43,7 @@ def record_export(model_folder: Path, checkpoint: Checkpoint) -> CheckpointRecor
         global_step=checkpoint.step or 0,
         ancestors=parent.record.line if parent else (),
         metrics=parent.record.metrics if parent else {},
+        first_launch=parent.record.first_launch if parent else None,
         mirror_to=parent.record.mirror_to if parent else None,
     )
     if parent is None:

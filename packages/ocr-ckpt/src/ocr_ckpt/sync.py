@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from ocr_ckpt.catalog import RecordedCheckpoint, homes_under, list_checkpoints
+from ocr_ckpt.catalog import RecordedCheckpoint, distinct_folders, homes_under, record_of, records_in, scan_folder
 from ocr_ckpt.hashing import Progress
 from ocr_ckpt.launches import RunRecorder
 from ocr_ckpt.layout import absolute
@@ -32,20 +32,26 @@ class Synced:
 
 def sync_records(folder: Path, *, mirror: bool = True, on_progress: Progress | None = None) -> Synced:
     """Record the unrecorded steps of the runs in and under `folder`, then give W&B the records that it lacks."""
-    folder = absolute(folder)
-    before = {(found.path, found.record.fingerprint) for found in list_checkpoints(folder)}
-    for home in homes_under(folder):
-        recorder = RunRecorder(home)
-        for refusal in recorder.record_steps(live=False, on_progress=on_progress).values():
-            _logger.warning("Not recorded: %s", refusal)
-        recorder.add_metrics()
-    checkpoints = list_checkpoints(folder)
-    if not checkpoints:
+    folder = single.home if (single := record_of(folder)) else absolute(folder)
+    before = {(found.path, found.record.fingerprint) for found in scan_folder(folder).found}
+    checkpoints, failures = [], []
+    for home in distinct_folders(homes_under(folder)):
+        try:
+            recorder = RunRecorder(home)
+            for refusal in recorder.record_steps(live=False, on_progress=on_progress).values():
+                _logger.warning("Not recorded: %s", refusal)
+            recorder.add_metrics()
+            checkpoints += records_in(home)
+        except StoreError as error:  # one run's damaged record holds up no other run
+            failures.append(str(error))
+    if not checkpoints and not failures:
         raise StoreError(f"{folder} has no checkpoint of a run of ours. For another's, use `register-checkpoint`.")
     pending = [found for found in checkpoints if mirror and awaits_mirror(found.record, os.environ)]
     # Parents first, so that their children's edges have somewhere to end.
     pending.sort(key=lambda found: len(found.record.ancestors))
     mirror_in_child(pending, os.environ)
+    if failures:
+        raise StoreError("\n".join(failures))
     recorded = [found for found in checkpoints if (found.path, found.record.fingerprint) not in before]
     return Synced(*(tuple(found.record.reference for found in group) for group in (recorded, pending)))
 

@@ -3,14 +3,15 @@
 from pathlib import Path
 from typing import Literal
 
-from ocr_ckpt.catalog import RecordedCheckpoint, list_checkpoints, record_of
+from ocr_ckpt.catalog import RecordedCheckpoint, record_of, scan_folder
 from ocr_ckpt.hashing import Progress, hash_files
 from ocr_ckpt.layout import absolute, files_in, find_checkpoint, last_finished_step, step_of, steps_in
+from ocr_ckpt.record import record_path_for
 from ocr_ckpt.references import is_reference, resolve
 from ocr_schema import StoreError
 from ocr_schema.closed_model import ClosedModel
 
-_Kind = Literal["missing", "half-written", "changed", "added", "unrecorded"]
+_Kind = Literal["missing", "half-written", "changed", "added", "unrecorded", "unreadable"]
 
 
 class Problem(ClosedModel):
@@ -37,13 +38,15 @@ def verify(target: str | Path, *, on_progress: Progress | None = None) -> Verifi
         found = resolve(target)
         folder = found.folder if is_reference(target) else found.home
     if single := record_of(folder):
-        checkpoints, strays = [single], []
+        checkpoints, problems = [single], []
     else:
-        checkpoints = list_checkpoints(folder)
+        scan = scan_folder(folder)
+        checkpoints = scan.found
         runs = sorted({folder, *(found.home for found in checkpoints)})
         strays = [run / f"global_step_{step}" for run in runs for step in steps_in(run)]
-        strays = [step for step in strays if record_of(step) is None and not _is_rotated(step)]
-    problems = [_unrecorded(stray) for stray in strays or ([] if checkpoints else [folder])]
+        strays = [step for step in strays if not record_path_for(step).is_file() and not _is_rotated(step)]
+        problems = [Problem(kind="unreadable", path=path, message=str(why)) for path, why in scan.unreadable.items()]
+        problems += [_unrecorded(stray) for stray in strays or ([] if checkpoints or problems else [folder])]
     # VERL never rotates away the step that it would resume from.
     gone = [
         found

@@ -5,15 +5,16 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from ocr_ckpt.catalog import records_in
-from ocr_ckpt.launches import RunRecorder, begin_launch
+from ocr_ckpt.launches import RunRecorder, begin_launch, run_lock_path
 from ocr_ckpt.layout import TRACKER, absolute
 from ocr_ckpt.record import Provenance, WandbTarget
 from ocr_ckpt.sync import awaits_mirror, mirror_in_child
-from ocr_schema import OcrError
+from ocr_schema import BusyError, OcrError
+from ocr_schema.disk import hold_lock
 
 _logger = logging.getLogger(__name__)
 
@@ -43,11 +44,25 @@ def record_checkpoints(
     with _Warnings().instead_of_errors(f"The checkpoints in {run_folder} will not be recorded"):
         begin_launch(run_folder, provenance, metrics_log=metrics_log, resumed_from=resumed_from, mirror_to=wandb)
         watcher = _Watcher(run_folder, os.environ if environment is None else environment)
-    try:
-        yield
-    finally:
-        if watcher:
-            watcher.finish()
+    with _kept_from_pruning(run_folder):
+        try:
+            yield
+        finally:
+            if watcher:
+                watcher.finish()
+
+
+def _kept_from_pruning(run_folder: Path) -> ExitStack:
+    held, warnings = ExitStack(), _Warnings()
+    waiting = f"Waiting for `ocr-ckpt prune` to finish in {run_folder}."
+    while True:
+        try:
+            held.enter_context(hold_lock(run_lock_path(run_folder), shared=True, busy_message=waiting))
+        except BusyError:
+            warnings.once(waiting)
+            time.sleep(_POLL_SECONDS)
+        else:
+            return held
 
 
 class _Warnings:

@@ -24,16 +24,16 @@ def list_checkpoints(
     as_json: AsJson = False,
 ) -> None:
     """List the recorded steps and exports."""
-    from ocr_ckpt.ranking import headline, ranked_steps
+    from ocr_ckpt.ranking import headline, rankings
 
     checkpoints = ocr_ckpt.list_checkpoints(folder)
     runs: dict[Path, list[ocr_ckpt.RecordedCheckpoint]] = {}
     for found in checkpoints:
-        if found.record.kind == "step" and found.state == "present":
+        if found.record.kind == "step":
             runs.setdefault(found.home, []).append(found)
     holders = {
-        "latest": {run[-1].path for run in runs.values()},
-        "best": {step.path for run in runs.values() for step in ranked_steps(run)[:1]},
+        "latest": {_first_present(run[::-1]) for run in runs.values()},
+        "best": {_first_present(rankings(run)[0]) for run in runs.values()},
     }
     aliases = {found.path: [alias for alias in holders if found.path in holders[alias]] for found in checkpoints}
     if as_json:
@@ -105,6 +105,10 @@ def verify(
             say(f"{problem.kind}: {problem.message}")
         say(f"Intact: {len(result.intact)}. Gone: {len(result.gone)}. Problems: {len(result.problems)}.")
     raise typer.Exit(not result.ok)
+
+
+def _first_present(steps: "list[ocr_ckpt.RecordedCheckpoint]") -> Path | None:
+    return next((step.path for step in steps if step.state == "present"), None)
 
 
 def _facts(generation: "Generation", found: "ocr_ckpt.RecordedCheckpoint | None") -> dict[str, object]:

@@ -38,9 +38,7 @@ def prune(
 
 def push(
     model: Annotated[str, typer.Argument(help="An export's folder, or a reference to a step that was exported.")],
-    destination: Annotated[
-        str, typer.Argument(help="hf://OWNER/NAME, hf://OWNER/NAME@REVISION or s3://BUCKET/PREFIX.")
-    ],
+    destination: Annotated[str, typer.Argument(help="hf://OWNER/NAME, hf://OWNER/NAME@BRANCH or s3://BUCKET/PREFIX.")],
     private: Annotated[bool, typer.Option("--private/--public", help="Of a Hub repository that is new.")] = True,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace another model on S3.")] = False,
     as_json: AsJson = False,

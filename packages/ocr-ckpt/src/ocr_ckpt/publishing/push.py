@@ -13,7 +13,7 @@ from ocr_ckpt.references import resolve_model
 from ocr_ckpt.verification import verify_files
 from ocr_schema import ConfigError, StoreError
 
-_HUB = re.compile(r"hf://(?P<repository>[^/@\s]+/[^/@\s]+)(?:@(?P<revision>[^@\s]+))?")
+_HUB = re.compile(r"hf://(?P<repository>[^/@\s]+/[^/@\s]+)(?:@(?P<branch>[^@\s]+))?")
 _S3 = re.compile(r"s3://(?P<bucket>[^/\s]+)/(?P<prefix>.*[^/])/*")
 
 
@@ -27,14 +27,14 @@ class Pushed:
 def check_destination(destination: str) -> None:
     """Raise `ConfigError` if a push there cannot work, as far as can be told without the network."""
     if not (_HUB.fullmatch(destination) or _S3.fullmatch(destination)):
-        raise ConfigError(f"Cannot push to {destination!r}. Write hf://OWNER/NAME[@REVISION] or s3://BUCKET/PREFIX.")
+        raise ConfigError(f"Cannot push to {destination!r}. Write hf://OWNER/NAME[@BRANCH] or s3://BUCKET/PREFIX.")
     module, extra = ("huggingface_hub", "hub") if _HUB.fullmatch(destination) else ("boto3", "s3")
     if find_spec(module) is None:
         raise ConfigError(f"Pushing to {destination} needs {module}. Install ocr-ckpt[{extra}].")
     if hub := _HUB.fullmatch(destination):
         from ocr_ckpt.publishing.hub import check_repository
 
-        check_repository(hub["repository"])
+        check_repository(hub["repository"], hub["branch"])
 
 
 def push(
@@ -45,7 +45,7 @@ def push(
     overwrite: bool = False,
     on_progress: Progress | None = None,
 ) -> Pushed:
-    """Upload an export, given by its folder or a reference, to `hf://OWNER/NAME[@REVISION]` or `s3://BUCKET/PREFIX`.
+    """Upload an export, given by its folder or a reference, to `hf://OWNER/NAME[@BRANCH]` or `s3://BUCKET/PREFIX`.
 
     `private` applies to a Hub repository that is new. `overwrite` replaces another model on S3, which, unlike the Hub,
     keeps no history. A push that was cut off can be repeated, and sends only what is missing.
@@ -66,7 +66,7 @@ def push(
     if hub := _HUB.fullmatch(destination):
         from ocr_ckpt.publishing.hub import upload_to_hub
 
-        url = upload_to_hub(folder, record, written, hub["repository"], hub["revision"], private=private)
+        url = upload_to_hub(folder, record, written, hub["repository"], hub["branch"], private=private)
     else:
         from ocr_ckpt.publishing.s3 import upload_to_s3
 

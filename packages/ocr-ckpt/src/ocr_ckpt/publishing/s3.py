@@ -13,6 +13,7 @@ from botocore.exceptions import BotoCoreError, ClientError
 
 from ocr_ckpt.hashing import Progress
 from ocr_ckpt.layout import MODEL_RECORD
+from ocr_ckpt.publishing.leftovers import leftovers
 from ocr_ckpt.record import CheckpointRecord
 from ocr_schema import StoreError
 
@@ -39,12 +40,13 @@ def upload_to_s3(
     try:
         prefix = _Prefix(url)
         there = {file.path: prefix.sha256(file.path) for file in record.files}
-        earlier = prefix.recorded_files()
         differs = any(there[file.path] not in (None, file.sha256) for file in record.files)
-        stale = earlier - there.keys()
+        pushed = there.keys() | written.keys()
+        # No record lists what another tool, or a push that was cut off, has left.
+        stale = (prefix.recorded_files() - pushed) | leftovers(prefix.names(), pushed)
         if (differs or stale) and not overwrite:
             raise StoreError(f"{url} holds another model. Choose another prefix, or pass --overwrite.")
-        for name in [*sorted(stale), MODEL_RECORD] if differs or stale else ():
+        for name in [MODEL_RECORD, *sorted(stale)] if differs or stale else ():
             prefix.client.delete_object(**prefix.at(name))
         for file in record.files:
             if there[file.path] == file.sha256:
@@ -59,7 +61,8 @@ def upload_to_s3(
             prefix.client.put_object(**prefix.at(name), Body=content)
     except (Boto3Error, BotoCoreError, ClientError, ValueError) as error:  # the last is for a mistyped endpoint
         raise StoreError(
-            f"{url}: {error}. Check the bucket, AWS_ENDPOINT_URL and your keys, then push again; it resumes."
+            f"{url}: {error}. Check the bucket, AWS_ENDPOINT_URL, and that your keys may list, read and write "
+            "there. Then push again; it resumes."
         ) from None
 
 
@@ -76,6 +79,12 @@ class _Prefix:
         """Return None if there is no such object, and nothing if another tool uploaded it."""
         head = self._head(name)
         return head and next((value for key, value in head["Metadata"].items() if key.lower() == "sha256"), "")
+
+    def names(self) -> list[str]:
+        """List the objects of the top folder."""
+        listing = self.client.get_paginator("list_objects_v2")
+        pages = listing.paginate(Bucket=self._bucket, Prefix=f"{self._prefix}/", Delimiter="/")
+        return [one["Key"].removeprefix(f"{self._prefix}/") for page in pages for one in page.get("Contents", [])]
 
     def recorded_files(self) -> set[str]:
         if self._head(MODEL_RECORD) is None:
