@@ -1,11 +1,14 @@
 """`sync` against a real S3 server on loopback."""
 
 import json
+import random
 import shutil
 import socket
 import subprocess
 import time
 from contextlib import ExitStack
+from hashlib import sha256
+from io import BytesIO
 
 import pytest
 
@@ -94,3 +97,30 @@ def test_a_wrong_key_bucket_or_prefix_is_explained(root, view, bucket, monkeypat
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
     result = root.run("sync", "v", "s3://views/v")
     assert (result.returncode, "your keys" in result.stderr) == (1, True)
+
+
+def test_a_mistyped_endpoint_is_explained(view, bucket, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", "127.0.0.1")
+    with pytest.raises(StoreError, match="AWS_ENDPOINT_URL"):
+        ocr_data.sync_view("v", "s3://views/v")
+
+
+def test_a_file_too_large_for_one_request_goes_in_parts(bucket, monkeypatch):
+    from ocr_data.transfer import s3
+
+    monkeypatch.setattr(s3, "_MAX_PUT_BYTES", 2**20)
+    place, content = s3.Bucket("s3://views/large", connections=4), random.Random(0).randbytes(20 * 2**20)
+    place.write("part", BytesIO(content), digest := sha256(content).hexdigest())
+
+    assert bucket.head_object(Bucket="views", Key="large/part")["ETag"].endswith('-3"')
+    with place.open("part") as stored:
+        assert (sha256(stored.read()).hexdigest(), place.sha256("part")) == (digest, digest)
+
+
+def test_parts_are_listed_past_the_first_page(bucket):
+    from ocr_data.transfer.s3 import Bucket
+
+    names = [f"train/part-{number:05}.parquet" for number in range(1001)]
+    for name in names:
+        bucket.put_object(Bucket="views", Key=f"many/{name}", Body=b"rows")
+    assert Bucket("s3://views/many", connections=1).parts() == names

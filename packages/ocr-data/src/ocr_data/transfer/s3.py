@@ -14,13 +14,16 @@ from ocr_data.transfer.places import copy_verified
 from ocr_data.views.layout import VIEW_FOLDERS
 from ocr_schema import StoreError
 
+# S3 takes no more in one request. Below it, the server checks the whole file against our hash.
+_MAX_PUT_BYTES = 5 * 10**9
+
 
 class Bucket:
     def __init__(self, url: str, connections: int) -> None:
         self._url = url.rstrip("/")
         self._bucket, _, prefix = self._url.removeprefix("s3://").partition("/")
         self._prefix = f"{prefix}/" if prefix else ""
-        with self._explained(""):
+        with self._explained("", ValueError):  # for a mistyped endpoint
             config = Config(max_pool_connections=connections, retries={"mode": "standard"})
             self._client = boto3.client("s3", config=config)
 
@@ -48,14 +51,15 @@ class Bucket:
     def write(self, name: str, content: IO[bytes], sha256: str) -> None:
         with self._explained(name), SpooledTemporaryFile(2**24) as body:
             copy_verified(content, body, sha256, f"The source of {self.describe(name)}")
+            size_bytes, key, metadata = body.tell(), self._prefix + name, {"sha256": sha256}
             body.seek(0)
-            self._client.put_object(
-                Bucket=self._bucket,
-                Key=self._prefix + name,
-                Body=body,
-                Metadata={"sha256": sha256},
-                ChecksumSHA256=base64.b64encode(bytes.fromhex(sha256)).decode(),  # the server checks what arrives
-            )
+            if size_bytes > _MAX_PUT_BYTES:
+                self._client.upload_fileobj(body, self._bucket, key, ExtraArgs={"Metadata": metadata})
+            else:
+                checksum = base64.b64encode(bytes.fromhex(sha256)).decode()
+                self._client.put_object(
+                    Bucket=self._bucket, Key=key, Body=body, Metadata=metadata, ChecksumSHA256=checksum
+                )
 
     def remove(self, name: str) -> None:
         with self._explained(name):
@@ -75,11 +79,11 @@ class Bucket:
         return nullcontext()  # S3 has no lock that dies with its holder
 
     @contextmanager
-    def _explained(self, name: str) -> Iterator[None]:
+    def _explained(self, name: str, *also: type[Exception]) -> Iterator[None]:
         try:
             yield
-        except (BotoCoreError, ClientError) as error:
+        except (BotoCoreError, ClientError, *also) as error:
             raise StoreError(
-                f"{self.describe(name)}: {error}. Check the bucket, AWS_ENDPOINT_URL and your keys, then run the "
-                "command again; it resumes."
+                f"{self.describe(name)}: {error}. Check the bucket, AWS_ENDPOINT_URL, and that your keys may list "
+                "and read there, and write for an upload. Then run the command again; it resumes."
             ) from None
