@@ -5,6 +5,8 @@ import json
 import re
 import shutil
 import socket
+import subprocess
+import sys
 
 import pytest
 
@@ -133,3 +135,19 @@ def test_runs_go_on_while_wandb_is_down_and_the_mirror_catches_up_with_edges(
     assert {key.partition("@")[0] for key in service.uses if key not in parents} == {"sft-rows-view", "grpo-rows-view"}
     assert "trainer" not in service.runs
     assert ocr_ckpt.sync_records(workshop.root).mirrored == ()
+
+
+@pytest.mark.integration
+def test_wandb_sync_delivers_every_offline_step_though_they_share_a_run(workshop, serve, unreachable, monkeypatch):
+    with monkeypatch.context() as offline:
+        offline.setenv("WANDB_MODE", "offline")
+        workshop.train("run", {1: 0.2, 2: 0.5}, wandb=TARGET)
+    mirrors = [found.record.wandb for found in ocr_ckpt.list_checkpoints()]
+    service = Service()
+    service.url = serve(service.answer, unreachable)
+
+    for mirror in mirrors:
+        subprocess.run([sys.executable, "-m", "wandb", "sync", mirror.offline_folder], check=True, timeout=60)
+
+    delivered = {one["digest"]: set(one["aliases"]) for one in service.artifacts.values() if one["name"] == "run"}
+    assert delivered == {mirror.digest: set(mirror.aliases) for mirror in mirrors}
