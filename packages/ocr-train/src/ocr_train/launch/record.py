@@ -1,16 +1,14 @@
 """A launch's `run.json`: enough to tell later what was trained, on what, and how."""
 
-import json
 from datetime import datetime
 from pathlib import Path
 from typing import Any, Self
 
-from ocr_schema import StoreError
 from ocr_schema.closed_model import ClosedModel
+from ocr_schema.stored import Stored, read_stored
 from ocr_train.settings.methods import AnyRun
 from ocr_train.settings.run import Method
 
-_FORMAT_VERSION = 1
 # These say where a run happens and what it reports. They differ between the nodes and the restarts of one run.
 _NOT_HASHED = {
     *("ckpts_dir", "ray_address", "node_rank", "master_addr", "master_port", "network_interface", "node_wait_seconds"),
@@ -30,8 +28,8 @@ class RecordedView(ClosedModel):
     """The fingerprint of each source that the view was built from."""
 
 
-class RunRecord(ClosedModel):
-    format_version: int = _FORMAT_VERSION
+class RunRecord(Stored):
+    format_version: int = 1
     method: Method
     started_at: datetime
     config_hash: str
@@ -59,13 +57,7 @@ class RunRecord(ClosedModel):
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        try:
-            values = json.loads(path.read_bytes())
-            if values["format_version"] > _FORMAT_VERSION:
-                raise StoreError(f"{path} was written by a newer release. Upgrade ocr-train.")
-            return cls.model_validate(values)
-        except (ValueError, TypeError, KeyError):
-            raise StoreError(f"{path} is not a run record. Move it away, or choose another CKPTS_DIR.") from None
+        return read_stored(cls, path, remedy="Move it away, or choose another CKPTS_DIR.")
 
 
 def shaping_settings(run: AnyRun) -> dict[str, Any]:

@@ -65,7 +65,7 @@ def write_record(record: RunRecord, plan: LaunchPlan) -> None:
     """Write `run.json` into the launch's folder and, from node 0 of one that trains, beside the checkpoints."""
     is_latest = plan.run.trains and history.node_rank(plan.run) == 0
     for folder in [plan.folder, Path(plan.run.ckpts_dir)] if is_latest else [plan.folder]:
-        write_atomically(folder / "run.json", record.model_dump_json(indent=1).encode() + b"\n")
+        write_atomically(folder / "run.json", record.to_bytes())
 
 
 def recording_steps(plan: LaunchPlan, record: RunRecord) -> AbstractContextManager[None]:
