@@ -63,7 +63,7 @@ def write_part(folder: Path, number: int) -> Selection:
         pl.concat([empty, own], how="diagonal_relaxed").write_parquet(content := BytesIO(), compression="lz4")
         files[table] = folder / f"{table}-{number}-{sha256(content.getvalue()).hexdigest()[:8]}.parquet"
         files[table].write_bytes(content.getvalue())
-    return Selection("S", str(number), files, ("text",), (RowFilter(),), (), False, None, False)
+    return Selection("S", str(number), files, tasks=("text",), include=(RowFilter(),))
 
 
 def scaling(work: Path) -> Iterator[Figure]:

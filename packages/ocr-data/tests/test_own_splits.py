@@ -50,7 +50,7 @@ def test_questions_with_and_without_an_image_share_a_view(root, mode):
     assert {row["reward_model"]["ground_truth"] for row in rows.values()} == {"4"}
     assert ocr_data.validate_view("v").ok
     assert ocr_data.smoke_test_rewards("v").findings.ok
-    assert ocr_data.write_preview("v", root.path / "v.html").sampled_rows == 2
+    assert ocr_data.write_preview("v", output=root.path / "v.html").sampled_rows == 2
     assert all(ocr_data.trace(row["id"]).record["answer"] == "4" for row in rows.values())
 
 

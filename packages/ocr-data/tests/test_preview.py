@@ -37,7 +37,7 @@ def filled(root):
 
 
 def test_planted_faults_are_doubted_and_nothing_else(filled, tmp_path):
-    preview = ocr_data.write_preview("S", tmp_path / "s.html")
+    preview = ocr_data.write_preview("S", output=tmp_path / "s.html")
     assert preview.sampled_rows == 22
     assert preview.suspicious == {
         "looping": 1,
@@ -50,12 +50,12 @@ def test_planted_faults_are_doubted_and_nothing_else(filled, tmp_path):
 def test_the_work_is_bounded_whatever_the_size(filled, tmp_path, monkeypatch):
     filled.build(shard_policy=1)
     monkeypatch.setattr(excerpts, "_ROW_GROUPS", 6)
-    assert ocr_data.write_preview("v", tmp_path / "v.html").sampled_rows == 6
+    assert ocr_data.write_preview("v", output=tmp_path / "v.html").sampled_rows == 6
 
 
 def test_a_lost_image_is_named_on_the_page(filled, tmp_path):
     (filled.pages / "a.png").unlink()
-    assert "a.png" in ocr_data.write_preview("S", tmp_path / "s.html", samples=1).path.read_text()
+    assert "a.png" in ocr_data.write_preview("S", output=tmp_path / "s.html", samples=1).path.read_text()
 
 
 def test_an_unknown_name_gets_a_suggestion(filled):

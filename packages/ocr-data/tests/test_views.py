@@ -67,7 +67,7 @@ def test_a_reward_is_chosen_by_task(root, stage):
     )
     text, table = root.rows().to_dicts()
     assert table["reward_model"] == {"style": "rule", "ground_truth": "<fcel>a<nl>"}
-    assert Reward.parse(table["extra_info"]["reward_profile"]) == Reward(weights, 0.5)
+    assert Reward.parse(table["extra_info"]["reward_profile"]) == Reward(weights, repetition_penalty=0.5)
     assert Reward.parse(text["extra_info"]["reward_profile"]).score("WORD", "Word").score == 1
 
 

@@ -70,9 +70,9 @@ def test_any_truth_is_refused_or_its_ideal_scores_one(truth, profile):
 def test_ideal_beats_honest_beats_every_cheat(profile, truth, penalty):
     reward = Reward({profile: 1}, repetition_penalty=penalty)
     for seed in range(5):
-        probes = probe(reward, truth, seed)
+        probes = probe(reward, truth, seed=seed)
         cheats = {name: reward.score(cheat, truth).score for name, cheat in probes.cheats.items()}
-        assert probes == probe(reward, truth, seed)
+        assert probes == probe(reward, truth, seed=seed)
         assert reward.score(probes.ideal, truth).score == 1 > reward.score(probes.honest, truth).score
         assert reward.score(probes.honest, truth).score > max(cheats.values()), cheats
         assert cheats["empty"] == 0
@@ -178,7 +178,7 @@ def test_beside_checks_other_profiles_compare_with_the_page_s_text():
         (
             '{"version":1,"weights":{"formula_match_v1":0.25,"table_teds_v1":1.0},"repetition_penalty":0.5,'
             '"case_sensitive":false}',
-            Reward({"table_teds_v1": 1, "formula_match_v1": 0.25}, 0.5, case_sensitive=False),
+            Reward({"table_teds_v1": 1, "formula_match_v1": 0.25}, repetition_penalty=0.5, case_sensitive=False),
         ),
     ],
 )

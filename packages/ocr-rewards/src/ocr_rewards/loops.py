@@ -1,5 +1,6 @@
 """The one loop detector, for labels, predictions and rewards."""
 
+import re
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
@@ -10,6 +11,8 @@ from ocr_rewards.limits import CACHED_TRUTHS
 
 MIN_COPIES = 3
 MIN_LOOP_LENGTH = 64
+
+_TAG = re.compile(r"<[^<>]*>")
 
 
 class Loop(NamedTuple):
@@ -23,13 +26,19 @@ class Loop(NamedTuple):
     def copies(self) -> int:
         return (self.end - self.start) // len(self.unit)
 
+    @property
+    def has_words(self) -> bool:
+        """Dot leaders and blank table rows, which repeat on the page too, have none."""
+        turn = max(0, self.unit.find("<"))  # the unit may start inside a tag
+        return any(map(str.isalnum, _TAG.sub("", self.unit[turn:] + self.unit[:turn])))
+
 
 def find_loops(text: str) -> list[Loop]:
     """Find each stretch of 64 characters or more that is at least three copies of a unit of any length."""
     return _find_loops(text, MIN_LOOP_LENGTH)
 
 
-def repetition(text: str, truth: str = "") -> float:
+def repetition(text: str, *, truth: str = "") -> float:
     """Return the share of `text` that is loops. As much as loops in `truth` (dot leaders, equal rows) is free."""
     looped = _count_looped(find_loops(text))
     return max(0, looped - _allowance(truth)) / len(text) if looped else 0.0

@@ -34,7 +34,7 @@ class Probes:
     """By name. Over a task, each should average less than the honest answers."""
 
 
-def probe(reward: Reward | str, truth: str, seed: int = 0) -> Probes:
+def probe(reward: Reward | str, truth: str, *, seed: int = 0) -> Probes:
     """Make the ideal answer, an honest one and the reward's cheats. A broken truth raises `RewardError`."""
     reward = as_reward(reward)
     is_blank = reward.score("", truth).score == 1

@@ -1,7 +1,7 @@
 """What every profile returns."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 
 @dataclass(frozen=True, slots=True)
@@ -9,4 +9,4 @@ class Result:
     """A score from 0 to 1, and the named numbers that explain it."""
 
     score: float
-    parts: Mapping[str, float] = field(default_factory=dict)
+    parts: Mapping[str, float]

@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import KW_ONLY, dataclass, field, fields
 from functools import lru_cache
 from types import MappingProxyType
 from typing import Any
@@ -25,6 +25,7 @@ class Reward:
 
     weights: Mapping[str, float] = field(default_factory=lambda: {DEFAULT_PROFILE: 1.0})
     """Profile names with their weights, which need not sum to 1."""
+    _: KW_ONLY
     repetition_penalty: float = 0.0
     """From 0 to 1: the share of its score that an answer loses if all of it is a loop."""
     case_sensitive: bool = True
@@ -84,7 +85,7 @@ class Reward:
             parts = {name: result.score for name, result in results.items()}
             parts |= {f"{name}.{key}": part for name, result in results.items() for key, part in result.parts.items()}
         if self.repetition_penalty:
-            parts["repetition"] = repetition(prediction, self.ideal(truth) or "")
+            parts["repetition"] = repetition(prediction, truth=self.ideal(truth) or "")
             value *= 1 - self.repetition_penalty * parts["repetition"]
         return Result(value, parts)
 
@@ -122,7 +123,7 @@ class Reward:
         return hash(str(self))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Reward, (dict(self.weights), self.repetition_penalty, self.case_sensitive, self.strip_whitespace)
+        return Reward.parse, (str(self),)
 
 
 def score(profile: str | Reward, prediction: str | None, truth: str) -> Result:

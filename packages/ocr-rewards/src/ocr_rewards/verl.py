@@ -36,7 +36,7 @@ def compute_score(
     answer = solution_str or ""
     looped = result.parts.get("repetition")
     if looped is None:
-        looped = repetition(answer[:MAX_CHARACTERS], reward.ideal(ground_truth) or "")
+        looped = repetition(answer[:MAX_CHARACTERS], truth=reward.ideal(ground_truth) or "")
     return {
         "score": result.score,
         "perfect": float(result.score == 1),

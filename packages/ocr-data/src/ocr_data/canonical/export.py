@@ -11,7 +11,7 @@ from ocr_data.sources import list_source
 from ocr_data.units.plan import plan_units
 from ocr_data.units.publish import publish, sole_writer
 from ocr_data.units.staging import add_up
-from ocr_data.units.workers import Workers
+from ocr_data.units.workers import Workers, map_units
 from ocr_schema import FORMAT_VERSION, TASKS, DataRoots, Source, SourceConfig, SourceManifest, Task, ids
 from ocr_schema.manifests import ExportReport
 from ocr_schema.source import source_manifest_path
@@ -102,7 +102,7 @@ def export_source(
             ExportUnit(unit, [listing.sample(id_) for id_ in members], config, tasks, listing.roots, key, staging)
             for unit, members in plan.items()
         )
-        results = list(workers.map(export_unit, units, total=len(plan), step="export"))
+        results = list(map_units(workers, export_unit, units, total=len(plan), step="export"))
         receipts = sorted((receipt for receipt, _ in results), key=lambda receipt: receipt.unit)
         report = _report(receipts, tasks)
         _refuse_nothing(name, report, tasks)

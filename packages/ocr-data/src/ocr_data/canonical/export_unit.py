@@ -70,7 +70,7 @@ def export_unit(unit: ExportUnit) -> tuple[ExportReceipt, bool]:
 def _export(unit: ExportUnit, key: str) -> ExportReceipt:
     source_name = unit.config.dataset_name
     stems = {table: f"{folder}/part-{unit.name}" for table, folder in table_folders(source_name).items()}
-    part, repairs, errors, strays = PartTables(source_name, unit.roots), Counter[str](), [], 0
+    documents, repairs, errors, strays = {}, Counter[str](), [], 0
     with RejectsTable(unit.staging) as rejects:
         for sample in unit.samples:
             document = _read(sample)
@@ -83,7 +83,7 @@ def _export(unit: ExportUnit, key: str) -> ExportReceipt:
                 rejects.add("not_a_sample", {"sample_id": sample.sample_id})
             else:
                 if document.pages or document.records:
-                    part.add(sample.sample_id, document)
+                    documents[sample.sample_id] = document
                 if document.repairs:
                     repairs.update(document.repairs)
                 for reason, task, page_index, position, detail in document.rejects:
@@ -91,7 +91,7 @@ def _export(unit: ExportUnit, key: str) -> ExportReceipt:
                         place = {"sample_id": sample.sample_id, "page_index": page_index, "block": position}
                         rejects.add(reason, place | {"detail": detail})
         files = rejects.keep(stems["rejects"])
-    for name, table in part.build(unit.tasks):
+    for name, table in PartTables(source_name, unit.roots, documents).build(unit.tasks):
         written = unit.staging.new_file()
         pq.write_table(table, written, **_PARQUET_OPTIONS)
         files[name] = unit.staging.keep(written, stem=stems[name], suffix=".parquet", rows=table.num_rows)

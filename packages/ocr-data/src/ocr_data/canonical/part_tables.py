@@ -15,24 +15,24 @@ from ocr_schema import CATEGORIES, Task, ids, tables
 
 
 class PartTables:
-    """Collects documents, then builds each column for all of them at once."""
+    """Builds each column for all documents at once."""
 
-    def __init__(self, source_name: str, roots: dict[str, Path]) -> None:
+    def __init__(self, source_name: str, roots: dict[str, Path], documents: dict[str, Document]) -> None:
+        """`documents` are by their sample's id."""
         self._source_name = source_name
         # The longest first, where one root lies inside another.
         self._roots = sorted(((f"{root}".rstrip("/") + "/", name) for name, root in roots.items()), reverse=True)
         self._documents: list[tuple[object, ...]] = []
         self._pages: list[tuple[str, str, Page]] = []
         self._whole_image_records: dict[str, list[tuple[str, Record]]] = {}
-
-    def add(self, sample_id: str, document: Document) -> None:
-        document_id = ids.document_id(self._source_name, sample_id)
-        root, path = self._rooted(document.path)
-        facts = document.document_type, len(document.pages), document.upstream_split
-        self._documents.append((document_id, self._source_name, sample_id, root, path, *facts))
-        for record in document.records:
-            self._whole_image_records.setdefault(record.task, []).append((document_id, record))
-        self._pages += [(document_id, ids.page_id(document_id, page.page_index), page) for page in document.pages]
+        for sample_id, document in documents.items():
+            document_id = ids.document_id(source_name, sample_id)
+            facts = document.document_type, len(document.pages), document.upstream_split
+            self._documents.append((document_id, source_name, sample_id, *self._rooted(document.path), *facts))
+            for record in document.records:
+                self._whole_image_records.setdefault(record.task, []).append((document_id, record))
+            for page in document.pages:
+                self._pages.append((document_id, ids.page_id(document_id, page.page_index), page))
 
     def build(self, tasks: Sequence[Task]) -> Iterator[tuple[str, pa.Table]]:
         """Yield each table that has rows, with its name."""

@@ -52,7 +52,9 @@ def export_source(
         num_workers=source.num_workers or processing.execution.num_workers,
     )
     with showing_progress(progress and not quiet, log_every) as on_progress:
-        workers = ocr_data.Workers(num_workers, executor.value, max_in_flight, on_progress)
+        workers = ocr_data.Workers(
+            num_workers, executor=executor.value, max_in_flight=max_in_flight, on_progress=on_progress
+        )
         result = ocr_data.export_source(source, roots=roots, overwrite=overwrite_partitions, workers=workers)
     manifest, report = result.source.manifest, result.source.manifest.report
     if as_json:

@@ -30,7 +30,7 @@ def preview(
 ) -> None:
     """Write one offline page of counts, plots, rejects, suspicious labels and samples."""
     roots = options.read_processing(config).roots()
-    result = ocr_data.write_preview(subject, output, samples=samples, seed=seed, roots=roots)
+    result = ocr_data.write_preview(subject, output=output, samples=samples, seed=seed, roots=roots)
     if as_json:
         return print_json(result)
     print_counts(suspicious=result.suspicious)

@@ -15,7 +15,7 @@ def status(
     canonical_root: options.CanonicalRoot = None, config: options.Processing = None, as_json: options.Json = False
 ) -> None:
     """List sources and views with their sizes, and say which views are stale."""
-    found = ocr_data.read_status(options.data_roots(options.read_processing(config), canonical_root))
+    found = ocr_data.read_status(roots=options.data_roots(options.read_processing(config), canonical_root))
     if as_json:
         print_json(found)
     else:

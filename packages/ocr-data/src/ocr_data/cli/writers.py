@@ -39,7 +39,7 @@ def build_view(
     if not view.execution.view_workers:
         view = view.model_copy(update={"execution": processing.execution})
     with showing_progress(progress and not quiet, log_every) as on_progress:
-        workers = ocr_data.Workers(num_workers, executor.value, on_progress=on_progress)
+        workers = ocr_data.Workers(num_workers, executor=executor.value, on_progress=on_progress)
         try:
             if dry_run:
                 estimate = ocr_data.estimate_view(view, workers=workers)

@@ -29,6 +29,7 @@ def encode_png(pixels: NDArray[np.uint8]) -> bytes:
 
 def decode_png(content: bytes, width: int, height: int, *, is_grey: bool) -> NDArray[np.uint8]:
     """Raise `ValueError` for a damaged file."""
+    pixels: NDArray[np.uint8]
     try:
         # kornia checks each chunk but not the stream within, so a file with mended CRCs would give wrong pixels.
         imagecodecs.deflate_decode(b"".join(_data_chunks(content)), out=height * (1 + width * (1 if is_grey else 3)))

@@ -3,7 +3,8 @@
 import math
 from dataclasses import astuple, dataclass
 from functools import cached_property
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from ocr_schema import ids
 
@@ -54,7 +55,7 @@ class CropRule:
         return self.scaled_size((max(size), max(size)) if self.pad_to_square else size)
 
 
-class Cut(NamedTuple):
+class Cut(Struct, frozen=True, gc=False):
     """One crop of a page, in whole pixels."""
 
     left: int

@@ -6,7 +6,8 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from ocr_data.images.crops import EncodedCrop
 from ocr_data.images.headers import PageImage
@@ -15,7 +16,7 @@ from ocr_schema import ids
 from ocr_schema.disk import hold_lock, write_atomically
 
 
-class StoredCrop(NamedTuple):
+class StoredCrop(Struct, frozen=True):
     reference: str
     """Its path from the data root."""
     size_bytes: int

@@ -34,10 +34,7 @@ def find_doubts(rows: Sequence[SampledRow]) -> list[list[str]]:
 def _doubts(row: SampledRow, area: float | None, usual_area: float | None) -> Iterator[str]:
     if row.task == "layout":
         return
-    # Dot leaders and blank rows repeat on the page too, and have no words.
-    looped = sum(
-        loop.end - loop.start for loop in find_loops(row.label) if _has_words(row.label[loop.start : loop.end])
-    )
+    looped = sum(loop.end - loop.start for loop in find_loops(row.label) if loop.has_words)
     if looped > _LOOPED_SHARE * len(row.label):
         yield "looping"
     text = row.label.replace("\\\\", " ")
@@ -48,10 +45,6 @@ def _doubts(row: SampledRow, area: float | None, usual_area: float | None) -> It
         yield "too long for the image"
     if area and usual_area and area > usual_area * _TIMES_SPARSER:
         yield "too short for the image"
-
-
-def _has_words(stretch: str) -> bool:
-    return any(map(str.isalnum, _TAG.sub("", stretch[max(0, stretch.find("<")) : stretch.rfind(">") + 1 or None])))
 
 
 def _area_per_character(row: SampledRow) -> float | None:

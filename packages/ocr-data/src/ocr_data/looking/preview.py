@@ -47,7 +47,7 @@ class _Plot(NamedTuple):
 
 
 def write_preview(
-    subject: str | Path, output: Path | None = None, *, samples: int = 48, seed: int = 0, roots: DataRoots | None = None
+    subject: str | Path, *, output: Path | None = None, samples: int = 48, seed: int = 0, roots: DataRoots | None = None
 ) -> Preview:
     """Write the preview of a source, given by name, or of a view. By default it goes to `<name>.preview.html`."""
     roots, random = roots or DataRoots.from_environment(), Random(seed)

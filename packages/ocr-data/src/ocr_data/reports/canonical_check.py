@@ -8,7 +8,7 @@ import polars as pl
 
 from ocr_data.canonical.layout import settled_source_names, table_folders
 from ocr_data.reports.findings import Findings, check_for_strays, check_stored_file
-from ocr_data.units.workers import Workers
+from ocr_data.units.workers import Workers, map_units
 from ocr_schema import CATEGORIES, TASKS, DataRoots, Source, StoreError, tables
 from ocr_schema.closed_model import did_you_mean
 from ocr_schema.manifests import StoredFile
@@ -53,7 +53,7 @@ def _check_source(findings: Findings, source: Source, task: str | None, workers:
         for files in manifest.parts.values()
     ]
     document_ids = [pl.Series(dtype=pl.String)]
-    for found, ids in workers.map(_check_part, parts, total=len(parts), step=f"check {manifest.source_name}"):
+    for found, ids in map_units(workers, _check_part, parts, total=len(parts), step=f"check {manifest.source_name}"):
         findings.merge(found)
         document_ids.append(ids.unique())
     everything = pl.concat(document_ids)

@@ -41,7 +41,7 @@ class Status:
     """One for each manifest that cannot be read."""
 
 
-def read_status(roots: DataRoots | None = None) -> Status:
+def read_status(*, roots: DataRoots | None = None) -> Status:
     """List the sources and views with their sizes, and say which views are stale."""
     roots = roots or DataRoots.from_environment()
     if not roots.canonical.parent.is_dir():

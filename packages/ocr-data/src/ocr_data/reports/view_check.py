@@ -16,7 +16,7 @@ from ocr_data.errors import SampleError
 from ocr_data.images.headers import open_image
 from ocr_data.images.shapes import MAX_ASPECT_RATIO, breaks_the_processor
 from ocr_data.reports.findings import Findings, check_for_strays, check_stored_file
-from ocr_data.units.workers import Workers
+from ocr_data.units.workers import Workers, map_units
 from ocr_data.views.labels import CHAT_TOKENS, MEDIA_TOKENS
 from ocr_data.views.layout import settled_view
 from ocr_data.views.profile import IMAGE_PLACEHOLDER
@@ -75,7 +75,7 @@ def validate_view(
         ]
         hashes: list[tuple[Path, NDArray[np.uint64]]] = []
         splits_of: dict[str, int] = {}
-        for result in (workers or Workers()).map(_check_shard, shards, total=len(shards), step="check"):
+        for result in map_units(workers or Workers(), _check_shard, shards, total=len(shards), step="check"):
             findings.merge(result.findings)
             hashes.append((opened.root / result.shard.file.path, result.id_hashes))
             for document_id in result.document_ids:

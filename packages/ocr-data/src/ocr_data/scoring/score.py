@@ -22,7 +22,7 @@ from ocr_data.scoring.predictions import (
     warn_of_other_inputs,
 )
 from ocr_data.scoring.report import write_report
-from ocr_data.units.workers import Workers
+from ocr_data.units.workers import Workers, map_units
 from ocr_data.views.layout import check_shards_are_whole, reading_shard, settled_view
 from ocr_rewards import RewardError
 from ocr_rewards.evaluation import (
@@ -169,7 +169,7 @@ def _score_all(given: Predictions, file: Path, shards: dict[Path, list[str]], wo
     waiting = rows()
     units = enumerate(iter(lambda: list(islice(waiting, _ROWS_PER_UNIT)), []))
     total = -(-sum(map(len, answered.values())) // _ROWS_PER_UNIT)
-    scored = dict(workers.map(_score_unit, units, total=total, step=f"scoring {file.name}"))
+    scored = dict(map_units(workers, _score_unit, units, total=total, step=f"scoring {file.name}"))
     answers = [answer for number in sorted(scored) for answer in scored[number]]
     if markup[True] and not markup[False]:
         logger.warning("No answer in %s has the box or cell tokens of its truth. Were special tokens dropped?", file)
@@ -191,8 +191,7 @@ def _score_unit(unit: _Unit) -> tuple[int, list[ScoredAnswer]]:
 
 
 def _write_scored(answers: Sequence[ScoredAnswer], path: Path, view: View) -> None:
-    versions = {"ocr_format_version": str(ScoredAnswer.FORMAT_VERSION), "view_fingerprint": view.manifest.fingerprint}
-    columns = {name: [getattr(answer, name) for answer in answers] for name in ScoredAnswer.COLUMNS}
+    schema = pa.schema(ScoredAnswer.COLUMNS.items(), ScoredAnswer.file_metadata(view.manifest.fingerprint))
     content = pa.BufferOutputStream()
-    pq.write_table(pa.table(columns, pa.schema(ScoredAnswer.COLUMNS.items(), versions)), content, compression="zstd")
+    pq.write_table(pa.table(ScoredAnswer.as_columns(answers), schema), content, compression="zstd")
     write_atomically(path, content.getvalue())

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from ocr_data.errors import SampleError
@@ -23,15 +25,12 @@ _ASPECT_TOLERANCE = 0.01
 _CHARACTERS_PER_ROW_HEIGHT = 5
 _TAG = re.compile(r"<[^<>]*>")
 
-new_tuple = tuple.__new__
-"""Makes a named tuple in a third of its constructor's time, which shows when that is done for every region."""
-
 Box = tuple[float, float, float, float]
 Boxes = NDArray[np.float64]
 Size = tuple[float, float]
 
 
-class Block(NamedTuple):
+class Block(Struct, frozen=True, kw_only=True, array_like=True, gc=False):
     """A region as its source gives it."""
 
     source_type: str
@@ -84,8 +83,9 @@ def place_page(document: Document, page: AnnotatedPage, image: PageImage, *, in_
         blocks, extent = [_turned_upright(block, extent, image.orientation) for block in blocks], (1, 1)
     scale_x, scale_y = width / extent[0], height / extent[1]
     regions = []
-    for position, (source_type, category, box, angle, content, subcategory, fault, flags) in enumerate(blocks):
-        x0, y0, x1, y1 = box
+    for position, block in enumerate(blocks):
+        category, angle, content, fault, flags = block.category, block.angle, block.content, block.fault, block.flags
+        x0, y0, x1, y1 = box = block.bbox
         x0, y0, x1, y1 = bbox = x0 * scale_x, y0 * scale_y, x1 * scale_x, y1 * scale_y
         if not (x0 >= 0.0 and y0 >= 0.0 and x0 + 2.0 <= x1 and x1 <= width and y0 + 2.0 <= y1 and y1 <= height):
             if (mended := _mend(bbox, width, height)) is None:
@@ -99,7 +99,7 @@ def place_page(document: Document, page: AnnotatedPage, image: PageImage, *, in_
                 document.rejects.append(Reject("empty_box", None, page.page_index, position, f"{list(box)}"))
                 continue
             bbox, flags = (x0, y0, x1, y1), flags + repairs
-        label, detail = None, source_type
+        label, detail = None, block.source_type
         if task := CATEGORIES[category]:
             if content and not fault:
                 try:
@@ -112,7 +112,8 @@ def place_page(document: Document, page: AnnotatedPage, image: PageImage, *, in_
             angle, flags = 0, flags + ("may_be_sideways",) * _looks_sideways(category, label, x1 - x0, y1 - y0)
         if flags:
             document.repairs += flags
-        regions.append(new_tuple(Region, (position, bbox, angle, category, source_type, subcategory, label, flags)))
+        region = position, bbox, angle, category, block.source_type, block.subcategory, label, flags
+        regions.append(tuple.__new__(Region, region))  # a third of the constructor's time
     if page.layout_flags:
         document.repairs += page.layout_flags
     document.pages.append(Page(page.page_index, image, regions, page.layout_flags))
@@ -156,7 +157,7 @@ def _turned_upright(block: Block, extent: Size, orientation: int) -> Block:
         y0, y1 = 1 - y1, 1 - y0
     # A mirrored picture has no angle that would make it readable, so its blocks are taken as upright.
     turn = {3: 180, 6: 90, 8: 270}.get(orientation)
-    return block._replace(bbox=(x0, y0, x1, y1), angle=((block.angle or 0) + turn) % 360 if turn else 0)
+    return replace(block, bbox=(x0, y0, x1, y1), angle=((block.angle or 0) + turn) % 360 if turn else 0)
 
 
 def overlaps(box: Box, others: Boxes) -> NDArray[np.float64]:

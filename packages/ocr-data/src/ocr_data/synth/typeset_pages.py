@@ -20,7 +20,7 @@ from ocr_data.synth.prose import CHINESE, ENGLISH
 from ocr_data.synth.scan_damage import damage_page
 from ocr_data.synth.word_pages import write_annotation
 from ocr_data.units.staging import add_up
-from ocr_data.units.workers import Workers
+from ocr_data.units.workers import Workers, map_units
 from ocr_schema import ConfigError
 
 _TEMPLATE = Path(__file__).with_name("page.typ")
@@ -71,7 +71,7 @@ def synthesize_pages(
         if cjk_font:
             Path(font_folder, cjk_font.name).symlink_to(cjk_font)
         draw = partial(_draw_unit, _Job(folder.absolute(), seed, dpi, damage, font_folder if cjk_font else None))
-        return add_up(list((workers or Workers()).map(draw, units, total=len(units), step="draw")))
+        return add_up(list(map_units(workers or Workers(), draw, units, total=len(units), step="draw")))
 
 
 def _check_glyphs(path: Path) -> None:

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from itertools import islice
 from typing import Any, Literal, TypeVar
 
@@ -39,36 +39,41 @@ class Workers:
 
     num_workers: int | None = None
     """By default, the cores of this machine or of the cluster."""
+    _: KW_ONLY
     executor: Literal["local", "ray"] = "local"
     max_in_flight: int | None = None
     on_progress: Callable[[str, int, int], None] | None = None
     """Called with the step's name, the units done and the units in all, or 0 while that is not known."""
 
-    def map(
-        self, function: Callable[[Unit], Result], units: Iterable[Unit], *, total: int, step: str
-    ) -> Iterator[Result]:
-        """Yield the results as they come. `units` is consumed no faster than it is worked on."""
-        report = self.on_progress or (lambda *_: None)
-        report(step, 0, total)
-        for done, result in enumerate(self._results(function, iter(units), total), 1):
-            report(step, done, total)
-            yield result
 
-    def _results(self, function: Callable[[Unit], Result], units: Iterator[Unit], total: int) -> Iterator[Result]:
-        backend: AbstractContextManager[tuple[Submit, int]]
-        if self.executor == "ray":
-            backend = _ray_cluster(self.num_workers)
-        elif (size := min(total, self.num_workers or loky.cpu_count())) > 1:
-            backend = _process_pool(size)
-        else:
-            yield from map(function, units)
-            return
-        with backend as (submit, window):
-            running: set[Future[Result]] = set()
-            window = self.max_in_flight or window
-            while running := running | {submit(function, unit) for unit in islice(units, window - len(running))}:
-                finished, running = wait(running, return_when=FIRST_COMPLETED)
-                yield from (future.result() for future in finished)
+def map_units(
+    workers: Workers, function: Callable[[Unit], Result], units: Iterable[Unit], *, total: int, step: str
+) -> Iterator[Result]:
+    """Yield the results as they come. `units` is consumed no faster than it is worked on."""
+    report = workers.on_progress or (lambda *_: None)
+    report(step, 0, total)
+    for done, result in enumerate(_results(workers, function, iter(units), total), 1):
+        report(step, done, total)
+        yield result
+
+
+def _results(
+    workers: Workers, function: Callable[[Unit], Result], units: Iterator[Unit], total: int
+) -> Iterator[Result]:
+    backend: AbstractContextManager[tuple[Submit, int]]
+    if workers.executor == "ray":
+        backend = _ray_cluster(workers.num_workers)
+    elif (size := min(total, workers.num_workers or loky.cpu_count())) > 1:
+        backend = _process_pool(size)
+    else:
+        yield from map(function, units)
+        return
+    with backend as (submit, window):
+        running: set[Future[Result]] = set()
+        window = workers.max_in_flight or window
+        while running := running | {submit(function, unit) for unit in islice(units, window - len(running))}:
+            finished, running = wait(running, return_when=FIRST_COMPLETED)
+            yield from (future.result() for future in finished)
 
 
 def _ray_cluster(num_workers: int | None) -> AbstractContextManager[tuple[Submit, int]]:

@@ -14,7 +14,7 @@ from ocr_data.errors import DataError
 from ocr_data.images.crops import codec_versions
 from ocr_data.units.publish import publish, sole_writer
 from ocr_data.units.staging import Staging, add_up, is_our_part
-from ocr_data.units.workers import Workers
+from ocr_data.units.workers import Workers, map_units
 from ocr_data.views.build_unit import ViewReceipt, ViewUnit, build_unit, finished_receipt
 from ocr_data.views.layout import VIEW_FOLDERS, view_staging
 from ocr_data.views.mixture import write_order
@@ -116,7 +116,7 @@ def _run_units(plan: ViewPlan, staging: Staging, *, recut: bool) -> tuple[list[V
     num_reused = len(receipts)
     disk = plan.store.canonical_root if crops else staging.root
     free_bytes, warned = shutil.disk_usage(disk).free, False
-    for done, receipt in enumerate(plan.workers.map(build_unit, jobs, total=len(jobs), step="build"), 1):
+    for done, receipt in enumerate(map_units(plan.workers, build_unit, jobs, total=len(jobs), step="build"), 1):
         receipts.append(receipt)
         if receipt.failed_images and done < len(jobs):  # hours may pass before the end
             logger.warning("%s", receipt.failed_images[0].message)

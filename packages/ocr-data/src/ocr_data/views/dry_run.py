@@ -9,7 +9,7 @@ from ocr_data.errors import SampleError
 from ocr_data.images.crops import cut_and_encode
 from ocr_data.images.decode import PageDecoder
 from ocr_data.units.staging import RejectsTable, add_up
-from ocr_data.units.workers import Workers
+from ocr_data.units.workers import Workers, map_units
 from ocr_data.views.build_unit import ViewUnit
 from ocr_data.views.mixture import share_out
 from ocr_data.views.plan import merge_row_counts, no_rows_error, planned
@@ -47,7 +47,7 @@ class _UnitEstimate(NamedTuple):
 def estimate_view(config: ViewConfig, *, workers: Workers | None = None) -> ViewEstimate:
     """Count the rows that `build_view` would keep and drop, and estimate the disk that it would need."""
     with planned(config, workers) as plan:
-        units = list(plan.workers.map(_estimate_unit, plan.units, total=len(plan.units), step="count"))
+        units = list(map_units(plan.workers, _estimate_unit, plan.units, total=len(plan.units), step="count"))
         bytes_per_pixel = {
             name: _trial_cut([unit for unit in plan.units if unit.selection.source_name == name])
             for name in {unit.source_name for unit in units if unit.pixels_to_cut}

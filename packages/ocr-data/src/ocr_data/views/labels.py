@@ -4,6 +4,8 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+from msgspec import Struct
+
 from ocr_rewards.formats import FormatError
 from ocr_rewards.formats.layout import LayoutBox, write_layout
 from ocr_rewards.formats.table import read_html, write_otsl
@@ -43,7 +45,7 @@ _PICTURE = re.compile(r"<img\b", re.IGNORECASE)
 _GRID = 1000
 
 
-class PageFrame(NamedTuple):
+class PageFrame(Struct, frozen=True):
     """What a layout label needs to know besides its regions."""
 
     width: int

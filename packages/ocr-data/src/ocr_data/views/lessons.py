@@ -6,7 +6,7 @@ from pathlib import Path
 
 import polars as pl
 
-from ocr_data.units.workers import Workers
+from ocr_data.units.workers import Workers, map_units
 from ocr_data.views.labels import CHAT_TOKENS, MEDIA_TOKENS
 from ocr_data.views.selection import Lesson, Selection
 from ocr_schema import ConfigError
@@ -21,7 +21,7 @@ def apply_scores(
     selections: list[Selection], scores: ScoreFilter, workers: Workers, *, keep_answers: bool
 ) -> list[Selection]:
     lessons, scored = _read_lessons(scores, keep_answers), list(selections)
-    for at, record_ids in workers.map(_record_ids, enumerate(selections), total=len(selections), step="scores"):
+    for at, record_ids in map_units(workers, _record_ids, enumerate(selections), total=len(selections), step="scores"):
         scored[at] = replace(selections[at], scored={id_: lessons[id_] for id_ in record_ids if id_ in lessons})
     if selections and not any(selection.scored for selection in scored):
         raise ConfigError(f"scores.file: {scores.file} scores no record of this view. Include the scored view's rows.")

@@ -80,6 +80,11 @@ def _compiled(template: str) -> Template:
     return ImmutableSandboxedEnvironment(undefined=StrictUndefined, keep_trailing_newline=True).from_string(template)
 
 
+@cache
+def _built_in(name: str) -> Profile:
+    return load_config(Profile, _BUILT_IN[name])
+
+
 def load_profile(config: ViewConfig) -> tuple[str, Profile]:
     """Return the view's profile with its name. A user's file starts from the model family's profile."""
     family = config.model_family if config.model_family in _BUILT_IN else "default"
@@ -88,12 +93,12 @@ def load_profile(config: ViewConfig) -> tuple[str, Profile]:
         if config.model_family and config.model_family != family and not config.prompt_profile:
             hint = did_you_mean(config.model_family, _BUILT_IN)
             logger.warning("model_family %r has no profile, so `default` is used. %s", config.model_family, hint)
-        return chosen, load_config(Profile, _BUILT_IN[chosen])
+        return chosen, _built_in(chosen)
     if not chosen.endswith((".yaml", ".yml")):
         raise ConfigError(
             f"prompt_profile {chosen!r} is neither built in nor a YAML file. {did_you_mean(chosen, _BUILT_IN)}"
         )
-    base, own = load_config(Profile, _BUILT_IN[family]), load_config(Profile, Path(chosen))
+    base, own = _built_in(family), load_config(Profile, Path(chosen))
     changes = {key: getattr(own, key) for key in own.model_fields_set}
     changes["target_serialization"] = base.target_serialization | own.target_serialization
     changes["task"] = own.task if "default" in own.task else base.task | own.task

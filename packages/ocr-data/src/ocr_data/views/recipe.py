@@ -115,7 +115,7 @@ def _reward(task: Task, config: ViewConfig) -> str | None:
     if task == "page" and config.stage in ("sft", "preference"):  # whose rows hold a label, and no checks
         weights = {PAGE_REWARD if name == CHECKS_REWARD else name: weight for name, weight in weights.items()}
     try:
-        return str(Reward(weights, choice.repetition_penalty, **options))
+        return str(Reward(weights, repetition_penalty=choice.repetition_penalty, **options))
     except RewardError as error:
         raise ConfigError(f"reward_profile, for {task}: {error}") from None
 

@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import polars as pl
+from msgspec import Struct
+from msgspec.structs import replace
 
 from ocr_data.images.headers import PageImage
 from ocr_data.images.shapes import Cut, Size, breaks_the_processor
@@ -60,7 +62,7 @@ class Tally:
         self.rejects.add(reason, {"canonical_record_id": record_id, "image": name, "detail": detail})
 
 
-class _Record(NamedTuple):
+class _Record(Struct, frozen=True, gc=False):
     image_asset_id: str | None
     record_id: str
     task: Task
@@ -84,7 +86,7 @@ def rows_by_page(
     selection: Selection, roots: dict[str, Path], recipe: Recipe, tally: Tally
 ) -> Iterator[tuple[PageImage | None, list[Row]]]:
     maker, images = _RowMaker(selection, recipe), selection.images(roots)
-    records = map(_Record._make, _placed_records(selection, tally).iter_rows())
+    records = map(_Record, *(column.to_list() for column in _placed_records(selection, tally)))
     for asset_id, page_records in groupby(records, attrgetter("image_asset_id")):
         image, rows = images[asset_id] if asset_id else None, []
         for record in page_records:
@@ -113,7 +115,7 @@ def _placed_records(selection: Selection, tally: Tally) -> pl.DataFrame:
             target.field("elements", "page_facts", "checks", "answer"),
             text=STORED_LABEL,
         )
-        .select(_Record._fields)
+        .select(_Record.__struct_fields__)
         .collect()
     )
 
@@ -187,7 +189,7 @@ class _RowMaker:
         elif record.rejected is None:
             raise FormatError("no_rejected_answer", "The source has none. To pair a model's answers, set `scores`.")
         else:
-            target = self._page(record._replace(text=record.rejected)) if record.task == "page" else record.rejected
+            target = self._page(replace(record, text=record.rejected)) if record.task == "page" else record.rejected
             own = self._recipe.tasks[record.task]
             chosen, rejected = label, answers.write_label(own, target, frame)[0]
         if chosen.strip() == rejected.strip():

@@ -21,17 +21,17 @@ class Lesson(NamedTuple):
     worst: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Selection(Part):
     """One part of one source, with the rules that bear on that source and what the steps across parts decided."""
 
     tasks: tuple[Task, ...]
     include: tuple[RowFilter, ...]
-    exclude: tuple[RowFilter, ...]
-    composes_pages: bool
-    held_out_as: str | None
+    exclude: tuple[RowFilter, ...] = ()
+    composes_pages: bool = False
+    held_out_as: str | None = None
     """The one split that a benchmark goes to."""
-    takes_further_pairs: bool
+    takes_further_pairs: bool = False
     """Outside a preference view, an image's further pairs would only repeat or contradict its label."""
     scored: dict[str, Lesson | None] | None = None
     """By record, if the view has `scores`; None for a record that teaches nothing."""
@@ -95,8 +95,19 @@ def select_parts(source: Source, config: ViewConfig, view_tasks: tuple[Task, ...
     for part in parts_of(source):
         held = {*part.files, *["page"] * (composes_pages and "layout" in part.files)}
         if tasks := tuple(task for task in view_tasks if task in wanted & held):
-            rules = include, exclude, composes_pages, held_out_as, config.stage == "preference"
-            selections.append(Selection(name, part.part, part.files, tasks, *rules))
+            selections.append(
+                Selection(
+                    name,
+                    part.part,
+                    part.files,
+                    tasks=tasks,
+                    include=include,
+                    exclude=exclude,
+                    composes_pages=composes_pages,
+                    held_out_as=held_out_as,
+                    takes_further_pairs=config.stage == "preference",
+                )
+            )
     return selections
 
 

@@ -26,7 +26,6 @@ _EMOJI = re.compile("[\U0001f1e0-\U0001f1ff\U0001f300-\U0001f64f\U0001f680-\U000
 _CHINESE_OR_JAPANESE = re.compile("[\u3040-\u30ff\u4e00-\u9fff]")
 # The second branch keeps the rest of a line that holds no image, so that it is searched once.
 _IMAGE = re.compile(r"!\[(?>.*?\]\()[^)\n]*+\)|(!\[.*)")
-_TAG = re.compile(r"<[^<>]*>")
 
 
 def _present(check: Check, output: Output) -> bool:
@@ -129,14 +128,8 @@ def _loops(text: str, max_repeats: int) -> bool:
     return any(
         (loop.copies > max_repeats) + (loop.end - loop.start > len(text) / 2) + (loop.end == len(text)) >= 2
         for loop in find_loops(text)
-        if loop.end == len(text) or _has_words(loop.unit)
+        if loop.end == len(text) or loop.has_words
     )
-
-
-def _has_words(unit: str) -> bool:
-    """Dot leaders and blank table rows have none. The unit may start inside a tag, so turn it to a tag's start."""
-    turn = max(0, unit.find("<"))
-    return bool(_ALPHANUMERIC.search(_TAG.sub("", unit[turn:] + unit[:turn])))
 
 
 RULES: dict[str, Callable[[Check, Output], bool]] = {

@@ -1,7 +1,7 @@
 """One answer to one row of a view, with its score."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from hashlib import sha256
 from typing import Any, ClassVar
@@ -48,6 +48,14 @@ class ScoredAnswer:
     error: str | None
     prompt_version: str
     reward_profile: str
+
+    @classmethod
+    def as_columns(cls, answers: Sequence["ScoredAnswer"]) -> dict[str, list[Any]]:
+        return {name: [getattr(answer, name) for answer in answers] for name in cls.COLUMNS}
+
+    @classmethod
+    def file_metadata(cls, view_fingerprint: str) -> dict[str, str]:
+        return {"ocr_format_version": str(cls.FORMAT_VERSION), "view_fingerprint": view_fingerprint}
 
 
 def score_answer(

@@ -206,11 +206,11 @@ def _scored(
 
 def _write_scored(answers: Iterator[ScoredAnswer], path: Path, view: View) -> tuple[ScoreSheet, Counter[str]]:
     sheet, errors = ScoreSheet(), Counter[str]()
-    metadata = {"ocr_format_version": str(ScoredAnswer.FORMAT_VERSION), "view_fingerprint": view.manifest.fingerprint}
-    schema, unfinished = pa.schema(ScoredAnswer.COLUMNS.items(), metadata), path.with_name(f".{path.name}.tmp")
+    schema = pa.schema(ScoredAnswer.COLUMNS.items(), ScoredAnswer.file_metadata(view.manifest.fingerprint))
+    unfinished = path.with_name(f".{path.name}.tmp")
     with pq.ParquetWriter(unfinished, schema, compression="zstd") as writer:
         while batch := list(islice(answers, _ANSWERS_PER_WRITE)):
-            writer.write_table(pa.table({name: [getattr(one, name) for one in batch] for name in schema.names}, schema))
+            writer.write_table(pa.table(ScoredAnswer.as_columns(batch), schema))
             errors.update(answer.error for answer in batch if answer.error)
             for answer in batch:
                 sheet.add(answer)

@@ -117,5 +117,8 @@ def _block(config: CocoConfig, names: dict[str, str], row: Row) -> Block:
     category = config.categories.get(name) or _CATEGORY_OF.get(re.sub(r"[ -]", "_", name.lower()))
     x, y, width, height = annotation.bbox
     return Block(
-        name, category or "unknown", (x, y, x + width, y + height), flags=("unknown_category",) * (not category)
+        source_type=name,
+        category=category or "unknown",
+        bbox=(x, y, x + width, y + height),
+        flags=("unknown_category",) * (not category),
     )

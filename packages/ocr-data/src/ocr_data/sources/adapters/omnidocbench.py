@@ -102,5 +102,11 @@ def _block(block: _Block) -> Block:
     flags = ("unknown_type",) * (category == "unknown")
     fault = "ignored_upstream" if block.ignore else "unknown_type" if flags else None
     return Block(
-        block.category_type, category, (min(xs), min(ys), max(xs), max(ys)), angle, content, None, fault, flags
+        source_type=block.category_type,
+        category=category,
+        bbox=(min(xs), min(ys), max(xs), max(ys)),
+        angle=angle,
+        content=content,
+        fault=fault,
+        flags=flags,
     )

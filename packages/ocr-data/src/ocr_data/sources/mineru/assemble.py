@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from ocr_data.errors import SampleError, UnreadableImageError
 from ocr_data.images.headers import PageFile, PageImage, read_page_file
@@ -111,7 +112,7 @@ def _with_words(block: Block, texts: list[Block], boxes: Boxes, scale: Size) -> 
     if not ((shares := overlaps(box, boxes)) >= _SAME_BLOCK_OVERLAP).any():
         return block
     twin = texts[shares.argmax()]
-    return block._replace(content=twin.content, fault=block.fault or twin.fault)
+    return replace(block, content=twin.content, fault=block.fault or twin.fault)
 
 
 def _page_path(sample_id: str, files: SampleFiles, config: MineruConfig, num_pages: int) -> str:

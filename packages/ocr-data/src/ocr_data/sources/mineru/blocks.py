@@ -5,9 +5,10 @@ from collections.abc import Iterable
 from enum import Enum
 from typing import Annotated, Literal, NamedTuple
 
+from msgspec.structs import replace
 from pydantic import Field
 
-from ocr_data.sources.placement import AnnotatedPage, Block, Box, new_tuple
+from ocr_data.sources.placement import AnnotatedPage, Block, Box
 from ocr_schema import CATEGORIES
 
 Angle = Literal[0, 90, 180, 270] | None
@@ -94,14 +95,23 @@ def make_block(
         category = "text"  # a list with words of its own is no container
     if content == "[Non-Text]":
         fault = "placeholder"
-    return new_tuple(Block, (source_type, category, bbox, angle, content, sub_type, fault, flags))
+    return Block(
+        source_type=source_type,
+        category=category,
+        bbox=bbox,
+        angle=angle,
+        content=content,
+        subcategory=sub_type,
+        fault=fault,
+        flags=flags,
+    )
 
 
 def without_appended_number(block: Block) -> Block:
     """Undo what 3.x does to a numbered formula: it appends `\\tag{n}`, but leaves the number outside the box."""
     if block.category != "equation" or not (number := _APPENDED_NUMBER.search(content := block.content or "")):
         return block
-    return block._replace(content=content[: number.start()], flags=(*block.flags, "formula_number_removed"))
+    return replace(block, content=content[: number.start()], flags=(*block.flags, "formula_number_removed"))
 
 
 def name_running_heads(blocks: list[Block], page_height: float) -> list[Block]:
@@ -111,7 +121,7 @@ def name_running_heads(blocks: list[Block], page_height: float) -> list[Block]:
         if block.source_type in _RUNNING_HEADS:
             centre = (block.bbox[1] + block.bbox[3]) / 2 / page_height
             category = "header" if centre < _MARGIN else "footer" if centre > 1 - _MARGIN else "aside_text"
-            block = block._replace(category=category, flags=("category_from_position",))
+            block = replace(block, category=category, flags=("category_from_position",))
         named.append(block)
     return named
 
@@ -126,7 +136,7 @@ def drop_receiving_halves(pages: list[AnnotatedPage]) -> None:
                     latest[block.category] = page.blocks, position
             elif block.category in latest and not block.category.endswith("footnote"):  # those move with their box
                 blocks, receiver = latest[block.category]
-                blocks[receiver] = blocks[receiver]._replace(fault="merged_with_another_block")
+                blocks[receiver] = replace(blocks[receiver], fault="merged_with_another_block")
 
 
 def inline_maths(latex: str) -> str:

@@ -3,6 +3,7 @@
 import re
 from typing import Any, NotRequired
 
+from msgspec.structs import replace
 from pydantic import TypeAdapter
 from typing_extensions import TypedDict
 
@@ -91,10 +92,10 @@ def _block(source_type: str, bbox: Box, content: str, fault: str | None) -> Bloc
     # Merges are not marked here, but they leave their second half empty.
     if source_type in ("text", "table") and not content.strip():
         fault = MOVED
-    block = make_block(source_type, bbox, None, content, None, fault)._replace(flags=("from_content_list",))
+    block = replace(make_block(source_type, bbox, None, content, None, fault), flags=("from_content_list",))
     if source_type == "list":  # its items have no boxes, and may have come from the next page
-        block = block._replace(category="text", fault="needs_middle_file")
-    return without_appended_number(block._replace(content=content.strip("$\n"))) if source_type == "equation" else block
+        block = replace(block, category="text", fault="needs_middle_file")
+    return without_appended_number(replace(block, content=content.strip("$\n"))) if source_type == "equation" else block
 
 
 def _annotation(pages: dict[int, list[Block]]) -> Annotation:

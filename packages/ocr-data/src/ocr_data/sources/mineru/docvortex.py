@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import NotRequired
 
+from msgspec.structs import replace
 from pydantic import TypeAdapter
 from typing_extensions import TypedDict
 
@@ -142,7 +143,7 @@ def _leaves(node: _Node) -> Iterator[_Node]:
 def _block(node: _Node, bbox: Box, rotation: Angle) -> Block:
     block = make_block(node["type"], bbox, node.get("angle") or rotation, _text(node), node.get("sub_type"))
     # Tables and pictures keep their angle in `image_rotations`; that of text is lost.
-    return block._replace(angle=0) if block.angle is None and block.category == "table" else block
+    return replace(block, angle=0) if block.angle is None and block.category == "table" else block
 
 
 def _text(node: _Node) -> str:

@@ -3,6 +3,7 @@
 from typing import Annotated, NotRequired
 
 import numpy as np
+from msgspec.structs import replace
 from pydantic import Field, TypeAdapter
 from typing_extensions import TypedDict
 
@@ -109,8 +110,8 @@ def _block(detection: _Detection, place: str) -> Block:
         content = words if isinstance(words, str) else "\n".join(words)
     block = make_block(_OWN_MEANINGS.get(source_type, source_type), bbox, None, content)
     if CATEGORIES[block.category] == "text":
-        block = block._replace(content=None, fault="needs_middle_file")
-    return block._replace(source_type=source_type)
+        block = replace(block, content=None, fault="needs_middle_file")
+    return replace(block, source_type=source_type)
 
 
 def _each_formula_once(blocks: list[Block]) -> list[Block]:

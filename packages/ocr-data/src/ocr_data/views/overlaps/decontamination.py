@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from ocr_data.errors import SampleError
 from ocr_data.images.headers import PageImage, open_page_file, open_pdf
-from ocr_data.units.workers import Workers
+from ocr_data.units.workers import Workers, map_units
 from ocr_data.views.layout import reading_shard
 from ocr_data.views.overlaps.phrases import MIN_PHRASES, Hashes, as_words, page_keys, phrase_hashes
 from ocr_data.views.part import SUBJECT, Part, parts_of
@@ -65,7 +65,7 @@ def decontaminate(
     benchmark = _index([page for name in names for page in _pages_named(name, *paths)])
     jobs = [(at, own, benchmark) for at, own in enumerate(selections) if own.source_name not in names]
     cleaned = list(selections)
-    for at, overlaps in workers.map(_overlaps, jobs, total=len(jobs), step="decontaminate"):
+    for at, overlaps in map_units(workers, _overlaps, jobs, total=len(jobs), step="decontaminate"):
         cleaned[at] = replace(selections[at], overlaps=overlaps)
     return cleaned
 

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from ocr_data.units.workers import Workers
+from ocr_data.units.workers import Workers, map_units
 from ocr_data.views.overlaps.clusters import components, equal_pairs, similar_pairs
 from ocr_data.views.overlaps.phrases import MIN_PHRASES, SIGNATURE_LENGTH, page_keys, phrase_hashes, signature
 from ocr_data.views.part import SUBJECT
@@ -61,7 +61,9 @@ def settle_duplicates(selections: list[Selection], policy: SplitPolicy, workers:
 def _duplicated_pages(selections: list[Selection], policy: SplitPolicy, workers: Workers) -> pl.DataFrame:
     """Return the pages that have a duplicate, each with the number of its `group`."""
     jobs = ((at, selection, policy.upstream) for at, selection in enumerate(selections))
-    parts = sorted(workers.map(_page_keys, jobs, total=len(selections), step="duplicates"), key=lambda part: part.at)
+    parts = sorted(
+        map_units(workers, _page_keys, jobs, total=len(selections), step="duplicates"), key=lambda part: part.at
+    )
     pages, signatures = pl.concat([part.keys for part in parts]), np.concatenate([part.signatures for part in parts])
     del parts
     near = np.flatnonzero(pages["is_long"].to_numpy())[similar_pairs(signatures, policy.similarity)]

@@ -1,6 +1,6 @@
 """The grid that every table format reads into and writes from."""
 
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import NamedTuple
 
 from ocr_rewards.formats.errors import FormatError
@@ -24,6 +24,7 @@ class Table:
 
     rows: tuple[tuple[Cell, ...], ...]
     """The cells that start in each row, from left to right."""
+    _: KW_ONLY
     padded: bool = field(default=False, compare=False)
     """Short rows were filled with empty cells."""
     has_images: bool = field(default=False, compare=False)
@@ -68,7 +69,7 @@ def lay_out(scan: Scan) -> Table:
     padded = num_covered < len(rows) * width
     if padded:
         _fill_holes(rows, width)
-    return Table(tuple(map(tuple, rows)), padded, scan.has_images)
+    return Table(tuple(map(tuple, rows)), padded=padded, has_images=scan.has_images)
 
 
 def _place(written: list[list[Written]]) -> tuple[list[list[Cell]], int, int]:
