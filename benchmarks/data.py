@@ -76,6 +76,7 @@ def _export_of_kind(work: Path, kind: str) -> Iterator[Figure]:
         ours, least = cpu_seconds(
             lambda config=config: ocr_data.export_source(config, workers=INLINE),
             floor,
+            rounds=15,
             before=lambda: shutil.rmtree(work / "store", ignore_errors=True),
         )
         name = f"{kind}: export / floor{', with SHA-256' * checksums}"

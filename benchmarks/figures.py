@@ -29,17 +29,27 @@ class Figure(NamedTuple):
 
 
 def cpu_seconds(
-    *jobs: Callable[[], object], rounds: int = 5, before: Callable[[], object] = lambda: None
-) -> list[float]:
-    """Run the jobs in turn, several times over, and return the least CPU time of each."""
-    least = [float("inf")] * len(jobs)
+    first: Callable[[], object],
+    second: Callable[[], object],
+    *,
+    rounds: int = 5,
+    before: Callable[[], object] = lambda: None,
+) -> tuple[float, float]:
+    """Run the two jobs in turn, several times over, and return their CPU times in the round of the median ratio.
+
+    The least time of each would favour the shorter job, which more often falls between a machine's busy spells.
+    """
+    pairs = []
     for _ in range(rounds):
         before()
-        for position, job in enumerate(jobs):
-            started = time.process_time()
-            job()
-            least[position] = min(least[position], time.process_time() - started)
-    return least
+        pairs.append((_timed(first), _timed(second)))
+    return sorted(pairs, key=lambda pair: pair[0] / pair[1])[rounds // 2]
+
+
+def _timed(job: Callable[[], object]) -> float:
+    started = time.process_time()
+    job()
+    return time.process_time() - started
 
 
 def run_command(*arguments: object, flags: tuple[str, ...] = ("--num-workers=1", "--quiet")) -> tuple[float, float]:
