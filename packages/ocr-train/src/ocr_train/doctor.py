@@ -13,7 +13,7 @@ from ocr_train.versions import SUPPORTED, installed_version, trl_conflict, verl_
 
 _ASCEND = Path("/usr/local/Ascend")
 _DEVICE_FILES = Path("/dev")
-_NAMES = ("driver", "CANN", "torch", "torch-npu", "transformers", "vllm", "vllm-ascend", "verl")
+_NAMES = ("driver", "CANN", "torch", "torch-npu", "flash-attn", "transformers", "vllm", "vllm-ascend", "verl")
 
 
 class Component(ClosedModel):
@@ -56,6 +56,8 @@ def diagnose(device: Device | None = None) -> Diagnosis:
     for part in components:
         if part.status == "missing" and part.name.startswith("vllm"):
             warnings.append(f"{part.name} is missing, so only SFT and DPO can run. GRPO needs {part.supported}.")
+        elif part.status == "missing" and part.name == "flash-attn":
+            warnings.append(f"flash-attn is missing. Install {part.supported}, or set USE_REMOVE_PADDING=False.")
         elif part.status == "missing":
             remedy = "Source its set_env.sh, or install" if part.name == "CANN" else "Install"
             problems.append(f"{part.name} is missing. {remedy} {part.supported}, or use VERL's image.")

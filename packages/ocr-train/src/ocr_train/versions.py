@@ -19,7 +19,14 @@ SUPPORTED = {
         "verl": VERL,
     },
     # CUDA 13.0, which this torch is built for, needs a driver of the 580 series or later.
-    "cuda": {"driver": ">=580", "torch": "2.11.0", "transformers": "5.9.0", "vllm": "0.24.0", "verl": VERL},
+    "cuda": {
+        "driver": ">=580",
+        "torch": "2.11.0",
+        "flash-attn": "2.8.3",
+        "transformers": "5.9.0",
+        "vllm": "0.24.0",
+        "verl": VERL,
+    },
     "cpu": {"torch": "2.11.0", "transformers": "5.9.0", "verl": VERL},
 }
 
