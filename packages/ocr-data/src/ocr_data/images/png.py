@@ -29,14 +29,13 @@ def encode_png(pixels: NDArray[np.uint8]) -> bytes:
 
 def decode_png(content: bytes, width: int, height: int, *, is_grey: bool) -> NDArray[np.uint8]:
     """Raise `ValueError` for a damaged file."""
-    pixels: NDArray[np.uint8]
     try:
         # kornia checks each chunk but not the stream within, so a file with mended CRCs would give wrong pixels.
         imagecodecs.deflate_decode(b"".join(_data_chunks(content)), out=height * (1 + width * (1 if is_grey else 3)))
         pixels = kornia_rs.io.decode_image_png_u8(content, (height, width), "mono" if is_grey else "rgb")
     except Exception as error:  # kornia raises nothing narrower
         raise ValueError(error) from error
-    return pixels[..., 0] if is_grey else pixels
+    return np.asarray(pixels[..., 0] if is_grey else pixels, np.uint8)
 
 
 def _data_chunks(content: bytes) -> Iterator[bytes]:
