@@ -1,17 +1,23 @@
-"""List the public surface: functions, classes, commands, config keys and variables. Run it to add to surface.json."""
+"""List what must keep working: the public surface, and what each package lends its siblings. Run it to record both."""
 
+import ast
 import dataclasses
 import importlib
 import inspect
 import json
+import pkgutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from importlib.metadata import version
 from pathlib import Path
 
 import typer.main
 from pydantic import BaseModel
 
 SNAPSHOT = Path(__file__).with_suffix(".json")
+LENT_SNAPSHOT = SNAPSHOT.with_name("lent.json")
+PACKAGES = Path(__file__).parents[2] / "packages"
 REFERENCE = Path(__file__).parents[2] / "docs/reference"
 MODULES = [
     *("ocr_ckpt", "ocr_data", "ocr_rewards", "ocr_schema", "ocr_train", "ocr_schema.ids", "ocr_schema.tables"),
@@ -48,6 +54,32 @@ def current_surface() -> Surface:
     return surface
 
 
+def promised_loans() -> Surface:
+    """A sibling accepts one minor version, so what an earlier one lent may go."""
+    recorded = json.loads(LENT_SNAPSHOT.read_text())
+    return {name: terms for name, terms in recorded.items() if name.startswith(_series(name.split()[1]))}
+
+
+def current_loans(promised: Iterable[str]) -> Surface:
+    """Describe the private names that siblings import, and those that their earlier releases did."""
+    names = {name.split()[1] for name in promised}
+    for file in PACKAGES.glob("*/src/**/*.py"):
+        own = file.relative_to(PACKAGES).parts[2]
+        for node in ast.walk(ast.parse(file.read_bytes())):
+            is_ours = isinstance(node, ast.ImportFrom) and (node.module or "").startswith("ocr_")
+            if is_ours and node.module not in MODULES and not node.module.startswith(own):
+                names |= {f"{node.module}.{alias.name}" for alias in node.names}
+    surface = {}
+    for name in names:
+        with suppress(AttributeError, ImportError):  # `breaks` reports what is gone
+            surface |= _of_object(f"{_series(name)}{name}", pkgutil.resolve_name(name))
+    return surface
+
+
+def _series(name: str) -> str:
+    return "{}.{} ".format(*version(name.partition(".")[0]).split("."))
+
+
 def breaks(promised: Surface, current: Surface) -> list[str]:
     """List what would stop a program that was written against `promised`."""
     found = [f"{name} is gone" for name in promised if name not in current]
@@ -67,6 +99,8 @@ def _of_object(name: str, value: object) -> Surface:
         return {name: _parameters(value) if callable(value) and inspect.isfunction(inspect.unwrap(value)) else []}
     if issubclass(value, BaseModel):
         surface = {name: [f".{field}" for field in value.model_fields]}
+        if value.__module__.startswith("ocr_train.settings"):  # its properties serve the launcher
+            return surface
     elif issubclass(value, Exception):
         surface = {name: [f"is {base.__name__}" for base in value.__mro__[1:-2]]}
     else:
@@ -74,7 +108,7 @@ def _of_object(name: str, value: object) -> Surface:
         surface = {name: [*_parameters(value), *(f".{field}" for field in fields if not field.startswith("_"))]}
     for base in (base for base in value.__mro__ if base.__module__.startswith("ocr_")):
         for key in vars(base):
-            if not key.startswith(("_", "model_")) and inspect.isroutine(member := getattr(value, key, None)):
+            if not key.startswith(("_", "model_post_init")) and inspect.isroutine(member := getattr(value, key, None)):
                 surface[f"{name}.{key}"] = _parameters(member) if callable(member) else []
             elif not key.startswith("_") and isinstance(vars(base)[key], property):
                 surface[name].append(f".{key}")
@@ -121,9 +155,13 @@ def _keys(described: object, definitions: dict, prefix: str = "") -> Iterator[st
             yield from _keys(value, definitions, f"{prefix}{key}.")
 
 
+def _record(snapshot: Path, promised: Surface, current: Surface) -> None:
+    if found := breaks(promised, current):
+        sys.exit("\n".join([f"This would break what {snapshot.name} promises:", *found]))
+    lines = (f"{json.dumps(name)}: {json.dumps(terms)}" for name, terms in sorted(current.items()))
+    snapshot.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+
+
 if __name__ == "__main__":
-    surface = current_surface()
-    if SNAPSHOT.exists() and (found := breaks(json.loads(SNAPSHOT.read_text()), surface)):
-        sys.exit("\n".join(["This would break programs written against a release:", *found]))
-    lines = (f"{json.dumps(name)}: {json.dumps(terms)}" for name, terms in sorted(surface.items()))
-    SNAPSHOT.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    _record(SNAPSHOT, json.loads(SNAPSHOT.read_text()), current_surface())
+    _record(LENT_SNAPSHOT, promised_loans(), current_loans(promised_loans()))

@@ -15,6 +15,13 @@ def test_nothing_promised_is_broken_and_each_addition_is_recorded():
     assert current == promised, "If this addition is meant to last, run `uv run nox -s docs`."
 
 
+def test_a_package_can_be_upgraded_without_the_siblings_that_import_its_private_names():
+    promised = surface["promised_loans"]()
+    current = surface["current_loans"](promised)
+    assert surface["breaks"](promised, current) == [], "Keep these, or raise the package's minor version."
+    assert current == promised, "If a sibling needs this name, run `uv run nox -s docs`."
+
+
 @pytest.mark.parametrize(
     ("later", "breaks"),
     [
