@@ -2,16 +2,18 @@ import csv
 import io
 import json
 import tracemalloc
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from huggingface_hub.utils import filter_repo_objects
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
 import ocr_data
-from ocr_data.sources.data_files import DataFile
+from ocr_data.sources.data_files import DataFile, _on_hub
 from ocr_data.sources.dollar_maths import with_bracket_maths
 from ocr_data.sources.rows import json_stream, read_rows
 from ocr_schema import ConfigError, OcrError, ids, load_source_config
@@ -375,6 +377,28 @@ def test_a_hub_file_comes_from_the_cache_or_the_error_says_how_to_fetch_it(data,
     data.images(f"datasets--org--words/snapshots/{commit}/data/a.png")
     data.export(data_file=address, source_path=None)
     assert data.targets("text") == ["cached"]
+
+
+@pytest.mark.parametrize("pattern", ["**/train.csv", "data/**/*.csv", "**/train.parquet", "data/**/train.parquet"])
+def test_the_hub_is_asked_for_every_file_that_a_pattern_matches(data, monkeypatch, pattern):
+    names = [f"data/{folder}train{Path(pattern).suffix}" for folder in ("", "en/", "zh/scans/")]
+
+    def download(repository, *, allow_patterns, **_):
+        for name in filter_repo_objects(names, allow_patterns=allow_patterns):
+            data.write(name, "")
+        return str(data.path)
+
+    monkeypatch.setattr("huggingface_hub.snapshot_download", download)
+    assert sorted(file.name for file in _on_hub(f"hf://datasets/org/words/{pattern}")) == sorted(names)
+
+
+@pytest.mark.parametrize(("task", "units"), [("page", 3), ("text", 1)])
+def test_whole_pages_fill_a_unit_sooner_than_crops_so_that_workers_share_them(data, task, units):
+    for number in range(6):
+        data.images(f"{number}.png")
+        data.write(f"{number}.txt", "short")
+    data.export(task=task, shard_size=40)
+    assert data.result.units == units
 
 
 def test_an_installed_package_can_add_an_adapter(data, monkeypatch):

@@ -66,7 +66,8 @@ def _on_hub(address: str) -> list[DataFile]:
         raise ConfigError(f"{address} is no file on the Hub. Write it as hf://datasets/OWNER/NAME[@REVISION]/PATH.")
     repository, revision, pattern = parts[1], parts[2] and unquote(parts[2]), parts[3]
     # Parquet holds its images. Those of any other file lie beside it or below it.
-    wanted = pattern.replace("**/", "") if pattern.endswith(".parquet") else os.path.join(os.path.dirname(pattern), "*")
+    wanted = pattern if pattern.endswith(".parquet") else os.path.join(os.path.dirname(pattern), "*")
+    wanted = wanted.replace("**/", "*")  # the Hub's * crosses folders, and its **/ needs one
     try:
         folder = snapshot_download(repository, repo_type="dataset", revision=revision, allow_patterns=wanted)
         if files := _matching(Path(folder), pattern):

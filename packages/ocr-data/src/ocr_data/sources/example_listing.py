@@ -21,6 +21,8 @@ from ocr_schema import ids
 from ocr_schema.configs.source import DatasetConfig
 
 _BYTES_PER_REGION = 1000
+_REGIONS_PER_PAGE = 20
+"""A view spends about as long on a whole page as on cutting it up, however short its label."""
 _ENTRIES_PER_REPORT = 1000
 _SUFFIXES = {b"%PD": ".pdf", b"\x89PN": ".png", b"\xff\xd8\xff": ".jpg"}
 _encode = msgspec.msgpack.Encoder().encode
@@ -47,7 +49,8 @@ class ExampleSample:
         return "|".join([hashlib.sha256(b"".join(self.packed)).hexdigest(), *files])
 
     def estimate_regions(self) -> int:
-        return sum(1 + len(entry) // _BYTES_PER_REGION for entry in self.packed)
+        pages = sum(isinstance(entry, Example) and entry.task == "page" for entry in self.entries)
+        return max(pages * _REGIONS_PER_PAGE, sum(1 + len(entry) // _BYTES_PER_REGION for entry in self.packed))
 
     def read(self) -> Document:
         return make_document(self.entries, self.config)
