@@ -16,7 +16,7 @@ RUN pip list --format=freeze \
         > /opt/ocr/constraints.txt \
     && cd /opt/ocr/packages \
     && pip install --no-cache-dir --constraint /opt/ocr/constraints.txt \
-        ./ocr-schema ./ocr-rewards ./ocr-ckpt './ocr-data[s3]' ./ocr-train 'ray[default]>=2.52' \
+        ./ocr-schema ./ocr-rewards ./ocr-ckpt './ocr-data[s3]' ./ocr-train 'ray[default]>=2.53' \
     && ocr-train --help > /dev/null
 
 # Schedulers replace an image's entry point, but all of them start our jobs through bash, which reads BASH_ENV.

@@ -10,7 +10,7 @@ RUN pip list --format=freeze | grep -iE '^(torch|torchvision|vllm|flash.attn)=='
     && cd /opt/ocr/packages \
     && pip install --no-cache-dir --constraint /opt/ocr/constraints.txt \
         ./ocr-schema ./ocr-rewards ./ocr-ckpt './ocr-data[s3]' './ocr-train[verl]' \
-        vllm==0.24.0 transformers==5.9.0 'ray[default]>=2.52' \
+        vllm==0.24.0 transformers==5.9.0 'ray[default]>=2.53' \
     && ocr-train --help > /dev/null
 
 ENV RAY_ENABLE_UV_RUN_RUNTIME_ENV=0 RAY_USAGE_STATS_ENABLED=0

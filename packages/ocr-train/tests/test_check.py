@@ -233,6 +233,13 @@ def test_wandb_online_without_a_key_is_named(job, monkeypatch):
     assert any("has no key" in finding.message for finding in check("sft", ["device=cuda"]).findings)
 
 
+@pytest.mark.skipif(find_spec("flash_attn") is not None, reason="flash-attn is installed")
+@pytest.mark.parametrize("removes_padding", [True, False])
+def test_cuda_needs_flash_attn_only_to_remove_padding(job, removes_padding):
+    findings = check("sft", ["device=cuda"], USE_REMOVE_PADDING=str(removes_padding)).findings
+    assert any("flash-attn is not installed" in finding.message for finding in findings) == removes_padding
+
+
 def test_the_room_for_checkpoints_counts_weights_and_optimiser(job, monkeypatch):
     weights = Path("model/model.safetensors").stat().st_size
     for free, fits in [(5.8 * weights, False), (6 * weights, True)]:

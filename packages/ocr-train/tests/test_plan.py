@@ -66,6 +66,14 @@ def test_grpo_composes_and_passes_verls_own_validation(device):
     assert get_custom_reward_fn(config)(data_source="text", solution_str="ab", ground_truth="ac")["score"] == 0.5
 
 
+@pytest.mark.parametrize(
+    ("device", "removes_padding", "attention"), [("cuda", False, "sdpa"), ("cuda", True, None), ("npu", False, None)]
+)
+def test_padded_rows_need_no_flash_attn_on_cuda(device, removes_padding, attention):
+    config = composed(plan("sft", device, USE_REMOVE_PADDING=str(removes_padding)))
+    assert config.model.override_config.get("attn_implementation") == attention
+
+
 def test_an_override_replaces_a_key_that_the_recipe_adds():
     config = composed(plan("sft", "cpu", ["+model.override_config.attn_implementation=eager"]))
     assert config.model.override_config.attn_implementation == "eager"

@@ -314,7 +314,7 @@ def test_any_run_name_gives_a_valid_id_and_reaches_the_nodes(text):
         ("slurm", {"train_files": ["/" + "a" * 200] * 1000}, {}, "not file by file"),
         ("slurm", {"method": "sft", "batch_size": 17}, {}, r"\[batches\].*17"),
         ("slurm", {}, {"max_restarts": 3}, "slurm has no means for max_restarts"),
-        ("slurm", {"precision": "fp32"}, {}, r"\[combination\] Flash attention has no fp32"),
+        ("slurm", {"precision": "fp32"}, {}, r"\[combination\] PRECISION=fp32 is for a CPU"),
         ("kuberay", {"allow": None}, {"image": IMAGE, "mounts": ["/it"]}, "is under no mount"),
         (
             "kuberay",

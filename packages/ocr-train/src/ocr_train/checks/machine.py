@@ -9,6 +9,7 @@ from pathlib import Path
 from ocr_train.checks.report import Finding, error, unchecked, warning
 from ocr_train.doctor import diagnose
 from ocr_train.settings.methods import AnyRun
+from ocr_train.versions import SUPPORTED
 
 
 def check_machine(run: AnyRun) -> Iterator[Finding]:
@@ -20,24 +21,30 @@ def check_machine(run: AnyRun) -> Iterator[Finding]:
         yield warning(
             "combination", "ENABLE_JEMALLOC is set, but jemalloc is not installed here. Install libjemalloc2."
         )
-    yield from _check_loggers(run)
+    problems = [*_logger_problems(run), *_attention_problems(run)]
+    # Only on a machine that will train is this the set-up that counts.
+    report = error if problems and diagnose(run.device).hardware else warning
+    yield from (report("combination", problem) for problem in problems)
     if run.entry_point:
         yield unchecked("keys", f"What the entry point {run.entry_point} makes of the settings.")
         if run.entry_point.endswith(".py") and not Path(run.entry_point).is_file():
             yield error("files", f"The entry point {run.entry_point} does not exist. Correct --entry-point.")
 
 
-def _check_loggers(run: AnyRun) -> Iterator[Finding]:
-    problems = [
-        f"TRAINER_LOGGER names {name}, which is not installed. Install it, or leave it out."
-        for name in run.loggers
-        if name not in ("console", "file") and not find_spec(name)
-    ]
+def _logger_problems(run: AnyRun) -> Iterator[str]:
+    for name in run.loggers:
+        if name not in ("console", "file") and not find_spec(name):
+            yield f"TRAINER_LOGGER names {name}, which is not installed. Install it, or leave it out."
     # GRPO is offline unless asked, and then its key belongs on Ray's nodes.
     is_online = run.method != "grpo" and run.device != "cpu" and (os.environ.get("WANDB_MODE") or "online") == "online"
     has_key = os.environ.get("WANDB_API_KEY") or Path(os.environ.get("NETRC") or "~/.netrc").expanduser().is_file()
     if "wandb" in run.loggers and is_online and not has_key:
-        problems.append("W&B is online and has no key. Set WANDB_API_KEY or WANDB_MODE=offline, or run `wandb login`.")
-    # Only on a machine that will train is this the set-up that counts.
-    report = error if problems and diagnose(run.device).hardware else warning
-    yield from (report("combination", problem) for problem in problems)
+        yield "W&B is online and has no key. Set WANDB_API_KEY or WANDB_MODE=offline, or run `wandb login`."
+
+
+def _attention_problems(run: AnyRun) -> Iterator[str]:
+    if run.device == "cuda" and run.engine == "fsdp2" and run.remove_padding and not find_spec("flash_attn"):
+        yield (
+            "flash-attn is not installed. Set USE_REMOVE_PADDING=False to train without it, or build it: "
+            f"pip install --no-build-isolation flash-attn=={SUPPORTED['cuda']['flash-attn']}"
+        )

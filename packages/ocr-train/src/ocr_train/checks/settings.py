@@ -102,7 +102,7 @@ def _impossible_combinations(run: AnyRun) -> Iterator[str]:
     if run.optimizer == "adamw_8bit" and run.device != "cuda":
         yield f"OPTIMIZER=adamw_8bit runs only on CUDA, not on {run.device}. Set OPTIMIZER_OFFLOAD=True instead."
     if run.precision == "fp32" and run.device != "cpu":
-        yield "Flash attention has no fp32. Set PRECISION to bf16 or fp16."
+        yield "PRECISION=fp32 is for a CPU. Set it to bf16 or fp16."
     if run.sequence_parallel_size > 1 and not run.remove_padding:
         yield f"SP_SIZE={run.sequence_parallel_size} needs USE_REMOVE_PADDING=True. Set that, or unset SP_SIZE."
     if run.packs and run.accumulation_steps:

@@ -95,6 +95,8 @@ def _model_values(run: AnyRun) -> Values:
 def _fsdp_values(run: AnyRun) -> Values:
     engines = ["{engine}", "actor_rollout_ref.ref.fsdp_config"] if isinstance(run, GrpoRun) else ["{engine}"]
     values: Values = {f"+{engine}.mixed_precision.param_dtype": run.precision for engine in engines}
+    if not run.remove_padding and run.device != "npu":  # torch-npu has its own flash attention
+        values["+{model}.override_config.attn_implementation"] = "sdpa"
     if run.optimizer == "adamw_8bit":
         # bitsandbytes' optimisers cannot step FSDP2's sharded tensors.
         values |= {"{optim}.optimizer_impl": "torchao.optim", "{optim}.optimizer": "AdamW8bit"}

@@ -88,7 +88,6 @@ devices:
       gradient_checkpointing: false
       loggers: [console]
     verl:
-      +actor_rollout_ref.model.override_config.attn_implementation: sdpa
       actor_rollout_ref.rollout.name: transformers_cpu
       actor_rollout_ref.rollout.calculate_log_probs: true
       # Each of these is a process that imports torch, and VERL starts eight of each.

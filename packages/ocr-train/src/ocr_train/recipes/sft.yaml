@@ -58,5 +58,3 @@ devices:
       remove_padding: false
       gradient_checkpointing: false
       loggers: [console]
-    verl:
-      +model.override_config.attn_implementation: sdpa

@@ -113,7 +113,7 @@ class Run(ClosedModel):
         bool, Env("GRADIENT_CHECKPOINTING"), Verl("{model}.enable_gradient_checkpointing")
     ] = True
     remove_padding: Annotated[bool, Env("USE_REMOVE_PADDING"), Verl("{model}.use_remove_padding")] = True
-    """Join the rows of a pass into one sequence. It needs flash attention."""
+    """Join the rows of a pass into one sequence. On CUDA that needs flash-attn; off, torch's attention is used."""
     torch_compile: Annotated[bool, Env("USE_TORCH_COMPILE"), Verl("{engine}.use_torch_compile", "fsdp2")] = False
     """VERL compiles only its entropy function."""
     offload_weights: Annotated[bool, Env("PARAM_OFFLOAD"), Verl("{engine}.param_offload")] = False
@@ -182,7 +182,7 @@ class Run(ClosedModel):
     max_evaluate_rows: Annotated[Limit, Env("EVAL_MAX_SAMPLES")] = None
     """Unset, the whole split is scored."""
     push_to: Annotated[Text | None, Env("PUSH_TO")] = None
-    """`hf://OWNER/NAME[@REVISION]` or `s3://BUCKET/PREFIX`, for the last step's export."""
+    """`hf://OWNER/NAME[@BRANCH]` or `s3://BUCKET/PREFIX`, for the last step's export."""
 
     check_rows: Annotated[bool, Env("CHECK_ROWS", "VALIDATE_GRPO_VIEW")] = True
     """Off, `check` reads no row."""
