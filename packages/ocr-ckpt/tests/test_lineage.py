@@ -181,6 +181,14 @@ def test_prune_sees_a_descendant_outside_the_root_and_lets_go_when_it_is_deleted
     assert steps_left(run) == [3]
 
 
+def test_prune_keeps_the_best_step_when_its_optimiser_files_were_removed(workshop):
+    run = workshop.train("run", {1: 0.9, 2: 0.1, 3: 0.5, 4: 0.6})
+    for file in run.glob("global_step_2/optim_*"):
+        file.unlink()
+    ocr_ckpt.prune(run, delete=True)
+    assert steps_left(run) == [2, 3, 4]
+
+
 def test_prune_keeps_the_step_that_a_new_run_has_just_resumed_from(workshop):
     run = workshop.train("run", {1: 0.9, 2: 0.1})
     with workshop.launch("fork", resumed_from=run / "global_step_1"):

@@ -114,6 +114,7 @@ def _kept_of(
 ) -> list[tuple[RecordedCheckpoint, str]]:
     left = [step for step in run if step.state != "gone"]
     whole = [step for step in left if step.state == "present"]
+    best_of_left = [ranking[:keep_best] for ranking in rankings(left, metric)]
     finished = last_finished_step(run[0].home)
     # Until a launch has saved a step, its next try starts from the same one.
     resumed = [
@@ -126,6 +127,8 @@ def _kept_of(
         *((step, "latest") for step in left if step.record.global_step == finished),
         *((step, "resumed from") for step in left if step.record.global_step in resumed),
         *((step, "best") for ranking in rankings(whole, metric) for step in ranking[:keep_best]),
+        # Users remove a good step's optimiser files to save room.
+        *((step, "best, but incomplete") for ranking in best_of_left for step in ranking if step.state != "present"),
         *((step, "is a link") for step in left if step.folder.is_symlink()),
     ]
 

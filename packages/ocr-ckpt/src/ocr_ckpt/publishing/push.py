@@ -30,7 +30,7 @@ def check_destination(destination: str) -> None:
         raise ConfigError(f"Cannot push to {destination!r}. Write hf://OWNER/NAME[@BRANCH] or s3://BUCKET/PREFIX.")
     module, extra = ("huggingface_hub", "hub") if _HUB.fullmatch(destination) else ("boto3", "s3")
     if find_spec(module) is None:
-        raise ConfigError(f"Pushing to {destination} needs {module}. Install ocr-ckpt[{extra}].")
+        raise ConfigError(f"Pushing to {destination} needs {module}. Install it, or the `{extra}` extra.")
     if hub := _HUB.fullmatch(destination):
         from ocr_ckpt.publishing.hub import check_repository
 
