@@ -8,7 +8,7 @@ import time
 import pytest
 
 from ocr_schema import OcrError
-from ocr_train import RunRecord, plan_launch, resolve_run, train
+from ocr_train import RunRecord, plan_launch, resolve_run, train, training
 from ocr_train.data.files import list_parquet_files
 from ocr_train.launch.process import run_logged
 from ocr_train.launch.recording import record_of, write_record
@@ -130,6 +130,18 @@ def test_ending_the_launcher_ends_the_trainer(tmp_path):
         assert launcher.stderr.readline() == b"up\n"
         launcher.terminate()
         assert int(launcher.stdout.read()) == -signal.SIGTERM
+
+
+def test_a_run_that_was_told_to_stop_says_so(variables, monkeypatch):
+    # Like torchrun, this answers the signal with status 1.
+    code = (
+        "from os import *; import signal; signal.signal(15, lambda *_: _exit(1)); kill(getppid(), 15); signal.pause()"
+    )
+    plan = plan_launch(rehearsal("sft", variables))
+    plan.folder.mkdir(parents=True)
+    monkeypatch.setattr(type(plan), "command", (sys.executable, "-c", code))
+    with pytest.raises(OcrError, match=r"stopped by SIGTERM.*resumes"):
+        training._run(plan)
 
 
 def test_a_model_folder_is_replaced_only_on_request_and_only_whole(tmp_path):

@@ -206,6 +206,12 @@ def test_each_variable_reaches_verl(method):
     assert {key: value_of(config, key) for _, _, key, _ in effects} == {key: value for _, _, key, value in effects}
 
 
+@pytest.mark.parametrize("method", ["sft", "dpo", "grpo"])
+def test_cuda_avoids_the_attention_that_compiles_for_each_length(method):
+    name = "TORCH_CUDNN_SDPA_DEPRIORITIZED"
+    assert [plan(method, "cuda", **shell).environment[name] for shell in ({}, {name: "0"})] == ["1", "0"]
+
+
 def test_variables_of_the_host_reach_the_environment():
     switches = dict.fromkeys(["ENABLE_JEMALLOC", "ENABLE_ASCEND_PERF_ENV"], "True")
     variables = plan("grpo", TRAIN_IFACE="eth1", PROJECT_ROOT="/code", PYTHONPATH="/old", **switches).environment

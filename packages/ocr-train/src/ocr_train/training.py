@@ -5,6 +5,7 @@ import os
 import resource
 import secrets
 import shutil
+import signal
 import socket
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -168,7 +169,13 @@ def _run(plan: LaunchPlan) -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(_OPEN_FILES, hard) if hard > 0 else _OPEN_FILES, hard))
     log = plan.folder / "output.log"
     joining = client_variables() if isinstance(plan.run, GrpoRun) and plan.run.cluster_address else {}
-    if status := run_logged(plan.command, {**os.environ, **joining, **plan.environment}, log):
+    status = run_logged(plan.command, {**os.environ, **joining, **plan.environment}, log)
+    if -status in (signal.SIGTERM, signal.SIGINT):
+        raise OcrError(
+            f"The run was stopped by {signal.Signals(-status).name}, as by a time limit or Ctrl-C. "
+            "The same command resumes it from its last saved step."
+        )
+    if status:
         raise OcrError(
             f"VERL ended with status {status}. Its output is in {log}. "
             "Once the cause is put right, the same command resumes the run."

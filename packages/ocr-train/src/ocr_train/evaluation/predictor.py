@@ -3,6 +3,7 @@
 # mypy: allow-untyped-calls
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from io import BytesIO
 from itertools import islice, repeat
 from pathlib import Path
@@ -13,11 +14,15 @@ import transformers
 from PIL import Image
 from qwen_vl_utils import fetch_image
 from safetensors import SafetensorError
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from ocr_schema import ConfigError, StoreError
 from ocr_train.answers import decode_answer
 from ocr_train.evaluation.asking import Decoding, Prediction, Question
 from ocr_train.evaluation.examples import Example
+
+# Not cuDNN's, which compiles a plan for each new length, and so for each new token.
+_CUDA_ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 class _UnusableRowError(Exception):
@@ -100,9 +105,10 @@ class Predictor:
         inputs = self.encode([question.example for question in batch]).to(self.device)
         sampling = {"do_sample": True, "temperature": decoding.temperature, "top_p": decoding.top_p, "top_k": 0}
         torch.manual_seed(batch[0].seed(decoding))
-        sequences = self._model.generate(
-            **inputs, max_new_tokens=decoding.max_new_tokens, **(sampling if decoding.temperature else {})
-        )
+        with sdpa_kernel(_CUDA_ATTENTION) if self.device == "cuda" else nullcontext():
+            sequences = self._model.generate(
+                **inputs, max_new_tokens=decoding.max_new_tokens, **(sampling if decoding.temperature else {})
+            )
         predictions = []
         for question, ids in zip(batch, sequences[:, inputs["input_ids"].shape[1] :].tolist(), strict=True):
             end = next((at for at, token in enumerate(ids) if token in self._ends), None)

@@ -61,6 +61,10 @@ recipes:
       actor_rollout_ref.actor.strategy: fsdp2
 
 devices:
+  cuda:
+    environment:
+      TORCH_CUDNN_SDPA_DEPRIORITIZED: "1"  # as in sft.yaml
+
   npu:
     settings:
       rollout_graph_mode: NONE

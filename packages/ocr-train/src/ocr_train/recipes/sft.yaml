@@ -38,6 +38,8 @@ devices:
     environment:
       OMP_NUM_THREADS: "8"
       PYTORCH_CUDA_ALLOC_CONF: expandable_segments:True
+      # cuDNN's attention, torch's first choice on an H100, compiles a plan for each new length.
+      TORCH_CUDNN_SDPA_DEPRIORITIZED: "1"
 
   npu:
     environment:
