@@ -13,6 +13,7 @@ from pydantic_core import to_jsonable_python
 from ocr_data.views.profile import Profile
 from ocr_schema import ViewConfig
 from ocr_schema.closed_model import field_by_spelling
+from ocr_schema.configs.loading import CONFIG_VERSION
 from ocr_schema.configs.processing import ProcessingConfig
 from ocr_schema.configs.source import CONFIG_TYPES, DatasetConfig, PluginConfig, SourceConfig
 from ocr_train import JobSettings
@@ -65,6 +66,7 @@ def _spellings(name: str, field: FieldInfo) -> list[str]:
 
 def json_schema(model: type[BaseModel]) -> dict[str, Any]:
     described = model.model_json_schema(schema_generator=AsTyped)
+    described.get("properties", {})["format_version"] = {"type": "integer", "minimum": 1, "maximum": CONFIG_VERSION}
     described.pop("required", None)  # `extends`, a recipe, a variable or a flag may supply a key
     return {"$schema": AsTyped.schema_dialect} | described
 

@@ -9,8 +9,9 @@ import pkgutil
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from importlib.metadata import version
+from importlib.metadata import entry_points, version
 from pathlib import Path
+from typing import get_args
 
 import typer.main
 from pydantic import BaseModel
@@ -21,7 +22,10 @@ PACKAGES = Path(__file__).parents[2] / "packages"
 REFERENCE = Path(__file__).parents[2] / "docs/reference"
 MODULES = [
     *("ocr_ckpt", "ocr_data", "ocr_rewards", "ocr_schema", "ocr_train", "ocr_schema.ids", "ocr_schema.tables"),
-    *(f"ocr_rewards.{name}" for name in ("formats", "formats.layout", "formats.table", "probes", "trl", "verl")),
+    *(
+        f"ocr_rewards.{name}"
+        for name in ("evaluation", "formats", "formats.layout", "formats.table", "probes", "trl", "verl")
+    ),
 ]
 PROGRAMS = {"ocr-ckpt": "ocr_ckpt.cli", "ocr-data": "ocr_data.cli", "ocr-train": "ocr_train.cli"}
 REQUIRED = "!"
@@ -31,11 +35,19 @@ Surface = dict[str, list[str]]
 
 
 def current_surface() -> Surface:
+    from ocr_data.views.profile import Profile
+    from ocr_rewards import PROFILES
+    from ocr_schema.configs.source import CONFIG_TYPES
+    from ocr_train.recipes import load_recipe, recipe_names
     from ocr_train.settings.fields import Env
     from ocr_train.settings.methods import RUN_TYPES
     from ocr_train.settings.run import marks_of
 
-    surface = {}
+    surface = {"rewards": sorted(PROFILES), "defaults of a profile": list(_fields(Profile))}
+    surface |= {f"defaults of source {adapter}": list(_fields(model)) for adapter, model in CONFIG_TYPES.items()}
+    surface["programs"] = sorted(
+        script.name for script in entry_points(group="console_scripts") if script.module in PROGRAMS.values()
+    )
     for module in map(importlib.import_module, MODULES):
         for name in module.__all__:
             surface |= _of_object(f"{module.__name__}.{name}", getattr(module, name))
@@ -44,6 +56,9 @@ def current_surface() -> Surface:
     for method, run_type in RUN_TYPES.items():
         variables = (name for env in marks_of(run_type, Env).values() for name in (env.name, env.alias))
         surface[f"variables of {method}"] = sorted(filter(None, variables))
+        for recipe in recipe_names(method):
+            settings = load_recipe(method, "npu", recipe).settings
+            surface[f"recipe {recipe} of {method}"] = [f"{key}={value!r}" for key, value in settings.items()]
     for path in sorted(REFERENCE.glob("*.schema.json")):
         schema = json.loads(path.read_text())
         parts = {rule["if"]["properties"]["adapter"]["const"]: rule["then"] for rule in schema.get("allOf", ())}
@@ -98,7 +113,7 @@ def _of_object(name: str, value: object) -> Surface:
     if not inspect.isclass(value):
         return {name: _parameters(value) if callable(value) and inspect.isfunction(inspect.unwrap(value)) else []}
     if issubclass(value, BaseModel):
-        surface = {name: [f".{field}" for field in value.model_fields]}
+        surface = {name: list(_fields(value))}
         if value.__module__.startswith("ocr_train.settings"):  # its properties serve the launcher
             return surface
     elif issubclass(value, Exception):
@@ -115,6 +130,23 @@ def _of_object(name: str, value: object) -> Surface:
     return surface
 
 
+def _fields(model: type[BaseModel], prefix: str = "", outer: tuple[type, ...] = ()) -> Iterator[str]:
+    """Yield each field with its default, and those of the models within."""
+    for name, field in model.model_fields.items():
+        # A stored format's version may rise.
+        yield f"{prefix}.{name}{_default(field.default) * (name != 'format_version')}"
+        for inner in dict.fromkeys(_models_in(field.annotation)):
+            if inner not in outer:
+                yield from _fields(inner, f"{prefix}.{name}", (*outer, model))
+
+
+def _models_in(annotation: object) -> Iterator[type[BaseModel]]:
+    if isinstance(annotation, type) and not get_args(annotation) and issubclass(annotation, BaseModel):
+        yield annotation
+    for argument in get_args(annotation):
+        yield from _models_in(argument)
+
+
 def _parameters(function: object) -> list[str]:
     terms = []
     for position, parameter in enumerate(inspect.signature(function).parameters.values()):
@@ -123,10 +155,14 @@ def _parameters(function: object) -> list[str]:
             term = "*" if parameter.kind is parameter.VAR_POSITIONAL else "**"
         elif parameter.default is parameter.empty:
             term += REQUIRED
-        elif isinstance(parameter.default, str | int | float | None):
-            term += f"={parameter.default!r}"
+        else:
+            term += _default(parameter.default)
         terms.append(term)
     return terms
+
+
+def _default(value: object) -> str:
+    return f"={value!r}" if isinstance(value, str | int | float | None) else ""
 
 
 def _of_command(name: str, command: object) -> Surface:
@@ -134,7 +170,8 @@ def _of_command(name: str, command: object) -> Surface:
     for position, parameter in enumerate(own for own in command.params if own.param_type_name == "argument"):
         terms.append(f"{position}:argument" + REQUIRED * parameter.required)
     for option in (own for own in command.params if own.param_type_name == "option"):
-        terms += [flag + REQUIRED * option.required for flag in (*option.opts, *option.secondary_opts)]
+        ending = REQUIRED if option.required else _default(option.default)
+        terms += [flag + ending for flag in (*option.opts, *option.secondary_opts)]
     surface = {name: terms}
     for word, inner in getattr(command, "commands", {}).items():
         surface |= _of_command(f"{name} {word}", inner)

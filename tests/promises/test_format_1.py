@@ -5,12 +5,15 @@ import shutil
 from pathlib import Path
 
 import polars as pl
+import pyarrow.parquet as pq
 import pytest
 
 import ocr_ckpt
 import ocr_data
 import ocr_rewards
 import ocr_train
+from ocr_ckpt.launches import read_launches
+from ocr_data.views.layout import view_staging
 from ocr_schema import Source, StoreError, View, load_source_config, load_view_config
 
 INLINE = ocr_data.Workers(1)
@@ -44,6 +47,15 @@ def test_stored_rewards_still_pay_their_labels():
         assert [ocr_rewards.score(reward, answer, truth).score for answer in (row["label"], "")] == [1, 0]
 
 
+def test_stored_rewards_give_a_flawed_answer_what_they_did():
+    scores = {}
+    for row in rows("rlvr").sort("label").unique("task", keep="first").to_dicts():
+        reward, truth = row["extra_info"]["reward_profile"], row["reward_model"]["ground_truth"]
+        flawed = row["label"].replace("Page", "Pane").replace("050", "090").replace("7", "8")
+        scores[row["task"]] = ocr_rewards.score(reward, flawed, truth).score
+    assert scores == pytest.approx({"layout": 0.9959, "page": 0.9375, "question": 0.1}, abs=1e-4)
+
+
 @pytest.mark.parametrize("export_again", [False, True])
 def test_the_configs_give_the_same_rows(export_again):
     for name in ("drawn", "questions") * export_again:
@@ -69,6 +81,19 @@ def test_the_checkpoint_record_leads_to_its_sources():
     assert found.record.views[0].sources["Drawn"] == Source.open(Path("data/canonical"), "Drawn").manifest.fingerprint
 
 
+def test_the_launch_and_its_check_open():
+    (launch,) = read_launches(Path("runs/sft"))
+    assert (launch.number, launch.provenance.name) == (1, "sft")
+    assert ocr_train.CheckReport.model_validate_json(Path("runs/sft/launches/001/check.json").read_bytes()).steps == 1
+
+
+def test_an_evaluation_opens_and_its_predictions_score_the_same():
+    stored = ocr_train.Evaluation.model_validate_json(Path("evaluation/scores.json").read_bytes())
+    scoring = ocr_data.score_predictions("sft", Path("evaluation"), workers=INLINE)
+    assert scoring.overall == stored.overall
+    assert stored.overall.answers > 0
+
+
 @pytest.mark.parametrize(
     ("path", "read"),
     [
@@ -76,6 +101,9 @@ def test_the_checkpoint_record_leads_to_its_sources():
         ("data/views/sft/manifest.json", lambda _: View.open("sft")),
         ("runs/sft/run.json", lambda path: ocr_train.RunRecord.read(path)),
         ("runs/sft/records/global_step_1.json", lambda path: ocr_ckpt.CheckpointRecord.read(path)),
+        ("runs/sft/records/launch_1.json", lambda _: read_launches(Path("runs/sft"))),
+        ("runs/sft/launches/001/run.json", lambda _: ocr_train.summarize(Path("runs/sft"))),
+        ("evaluation/request.json", lambda path: ocr_data.score_predictions("sft", path.parent)),
     ],
 )
 def test_a_file_from_a_newer_release_is_refused(path, read):
@@ -84,3 +112,37 @@ def test_a_file_from_a_newer_release_is_refused(path, read):
     path.write_text(json.dumps(stored | {"format_version": 1000, "a_later_key": True}))
     with pytest.raises(StoreError, match=rf"{path.name}.*Upgrade"):
         read(path)
+
+
+@pytest.mark.parametrize(
+    ("name", "read"),
+    [
+        ("drawn", load_source_config),
+        ("sft", load_view_config),
+        ("sft", lambda path: load_view_config(path.with_name("pairs.yaml"))),
+        ("sft", lambda path: ocr_train.resolve_run("sft", config=path)),
+    ],
+)
+def test_a_config_from_a_newer_release_is_refused(name, read):
+    path = Path(f"data/configs/{name}.yaml")
+    path.write_text(f"format_version: 2\na_later_key: true\n{path.read_text()}")
+    with pytest.raises(StoreError, match=rf"{path.name}.*Upgrade"):
+        read(path)
+
+
+def test_scores_from_a_newer_release_are_refused():
+    path = Path("evaluation/scored.parquet")
+    pq.write_table(pq.read_table(path).replace_schema_metadata({"ocr_format_version": "2"}), path)
+    with pytest.raises(StoreError, match=r"scored\.parquet.*Upgrade"):
+        ocr_data.build_view(load_view_config(Path("data/configs/pairs.yaml")), workers=INLINE)
+    with pytest.raises(StoreError, match=r"scored\.parquet.*Upgrade"):
+        ocr_data.score_predictions("sft", path)
+
+
+def test_a_newer_release_is_left_to_finish_its_own_publishing():
+    journal = view_staging(Path("data/views/sft")).work / "journal.json"
+    journal.parent.mkdir(parents=True, exist_ok=True)
+    journal.write_text(json.dumps({"format_version": 2, "moves": {}, "folders": ["train"]}))
+    with pytest.raises(StoreError, match=r"journal\.json.*Upgrade"):
+        ocr_data.build_view(load_view_config(Path("data/configs/sft.yaml")), workers=INLINE)
+    assert ocr_data.validate_view("sft", workers=INLINE).problems == {}

@@ -13,7 +13,10 @@ from ocr_train.summary import Series, summarize
 
 def write_launch(run, name, lines, tail=""):
     (folder := run / "launches" / name).mkdir(parents=True)
-    (folder / "run.json").write_text(json.dumps({"settings": {"batch_size": 4}}))
+    record = {"format_version": 1, "method": "sft", "started_at": 0, "config_hash": "", "settings": {"batch_size": 4}}
+    (folder / "run.json").write_text(
+        json.dumps(record | {"views": [], "command": [], "environment": {}, "versions": {}})
+    )
     text = "".join(json.dumps({"step": step, "data": data}) + "\n" for step, data in lines)
     (folder / "metrics.jsonl").write_text(text + tail)
     return folder

@@ -1,4 +1,4 @@
-"""JSON files that carry their format version, so that one from a newer release is refused."""
+"""Files that carry their format version, so that one from a newer release is refused."""
 
 from pathlib import Path
 from typing import TypeVar
@@ -21,6 +21,13 @@ class Stored(ClosedModel):
 _Stored = TypeVar("_Stored", bound=Stored)
 
 
+def refuse_newer(place: str | Path, version: int, newest: int) -> None:
+    if version > newest:
+        raise StoreError(
+            f"{place} has format version {version}, and this release reads up to {newest}. Upgrade the toolkit."
+        )
+
+
 def read_stored(model: type[_Stored], path: Path, *, remedy: str) -> _Stored:
     try:
         return parse_stored(model, path.read_bytes(), str(path), remedy=remedy)
@@ -35,11 +42,7 @@ def parse_stored(model: type[_Stored], content: bytes, place: str, *, remedy: st
         values = from_json(content.decode("utf-8-sig"))
         if isinstance(values, dict) and "format_version" not in values:
             raise StoreError(f"{place} has no format version, so another tool wrote it. {remedy}")
-        if values["format_version"] > newest:
-            raise StoreError(
-                f"{place} has format version {values['format_version']}, and this release reads up to {newest}. "
-                "Upgrade the toolkit."
-            )
+        refuse_newer(place, values["format_version"], newest)
         return model.model_validate(values)
     except (ValueError, TypeError) as error:
         cause = error.errors()[0]["msg"] if isinstance(error, ValidationError) else error

@@ -1,6 +1,5 @@
 """How a run went, or is going, from the metrics that VERL logged on disk. It needs neither W&B nor torch."""
 
-import json
 import math
 import re
 from collections.abc import Iterator
@@ -13,6 +12,7 @@ from pydantic import BaseModel, ValidationError
 
 from ocr_schema import StoreError
 from ocr_schema.closed_model import ClosedModel
+from ocr_train.launch.record import RunRecord
 
 _TREND_POINTS = 16
 # Our name for each of VERL's keys, in the order that they are shown.
@@ -138,12 +138,7 @@ def _read_launch(log: Path) -> _Steps:
 
 
 def _batch_size(record: Path) -> int | None:
-    if not record.is_file():
-        return None
-    try:
-        return int(json.loads(record.read_bytes())["settings"]["batch_size"])
-    except (ValueError, LookupError, TypeError):
-        raise StoreError(f"{record} is not a run's record. Restore it, or move it away.") from None
+    return RunRecord.read(record).settings.get("batch_size") if record.is_file() else None
 
 
 def _column(steps: _Steps, key: str) -> dict[int, float | None]:

@@ -12,7 +12,8 @@ from pydantic import BaseModel, Field, StrictStr, ValidationError
 from pydantic_core import from_json
 
 from ocr_data.errors import DataError
-from ocr_rewards.evaluation import failure_of
+from ocr_rewards.evaluation import ScoredAnswer, failure_of
+from ocr_schema.stored import refuse_newer
 
 logger = logging.getLogger(__name__)
 
@@ -55,7 +56,8 @@ def warn_of_other_inputs(file: Path, view_fingerprint: str) -> None:
     if file.name != _EVALUATED:
         return
     try:
-        request = from_json(file.with_name("request.json").read_bytes())
+        request = from_json((request_file := file.with_name("request.json")).read_bytes())
+        refuse_newer(request_file, request["format_version"], ScoredAnswer.FORMAT_VERSION)
         is_other_view, is_shuffled = request["view"] != view_fingerprint, request["shuffled_rows"]
     except (OSError, ValueError, LookupError, TypeError):
         return  # another tool's
@@ -63,6 +65,12 @@ def warn_of_other_inputs(file: Path, view_fingerprint: str) -> None:
         logger.warning("%s answers another build of this view, whose prompts or images may have differed.", file)
     if is_shuffled:
         logger.warning("%s was made with --shuffle-images, so it answers other images than the report shows.", file)
+
+
+def refuse_newer_scores(path: Path, schema: pa.Schema) -> None:
+    """Another tool's file has no version."""
+    if (version := (schema.metadata or {}).get(b"ocr_format_version", b"")).isdigit():
+        refuse_newer(path, int(version), ScoredAnswer.FORMAT_VERSION)
 
 
 def read_predictions(path: Path) -> Predictions:
@@ -109,6 +117,7 @@ def _checked(values: object, place: str) -> _Line:
 def _parquet_rows(path: Path) -> Iterator[tuple[str, object]]:
     try:
         with pq.ParquetFile(path) as parquet:
+            refuse_newer_scores(path, parquet.schema_arrow)
             names = parquet.schema_arrow.names
             wanted = (
                 [name for name in names if name in _Line.model_fields] if {"id", "prediction"} <= {*names} else None

@@ -10,12 +10,12 @@ from pathlib import Path
 
 from ocr_data.units.staging import Staging
 from ocr_schema import FORMAT_VERSION, BusyError, StoreError
-from ocr_schema.closed_model import ClosedModel
 from ocr_schema.disk import hold_lock, write_atomically
 from ocr_schema.manifests import StoredFile
+from ocr_schema.stored import Stored, read_stored
 
 
-class _Journal(ClosedModel):
+class _Journal(Stored):
     format_version: int = FORMAT_VERSION
     moves: dict[str, str]
     """Each published path with the name of its staged file, in the order of moving."""
@@ -48,9 +48,7 @@ def publish(staging: Staging, files: list[StoredFile], documents: dict[Path, byt
         write_atomically(staging.work / "staged" / f"{path.name}.next", content)
         moves[path.relative_to(staging.root).as_posix()] = f"{path.name}.next"
     try:
-        write_atomically(
-            staging.work / "journal.json", _Journal(moves=moves, folders=folders).model_dump_json().encode()
-        )
+        write_atomically(staging.work / "journal.json", _Journal(moves=moves, folders=folders).to_bytes())
         _complete(staging)
     except KeyboardInterrupt:
         _complete(staging)
@@ -61,7 +59,7 @@ def _complete(staging: Staging) -> None:
     journal_file = staging.work / "journal.json"
     if not journal_file.exists():
         return
-    journal = _Journal.model_validate_json(journal_file.read_bytes())
+    journal = read_stored(_Journal, journal_file, remedy="Remove it, and run the command with its overwrite flag.")
     for published, staged_name in journal.moves.items():
         if (staged := staging.work / "staged" / staged_name).exists():
             (staging.root / published).parent.mkdir(parents=True, exist_ok=True)

@@ -21,6 +21,7 @@ from ocr_data.views.mixture import write_order
 from ocr_data.views.origin import config_file, config_hash, remember_config_file
 from ocr_data.views.plan import ViewPlan, merge_row_counts, no_rows_error, planned, view_paths
 from ocr_schema import FORMAT_VERSION, SPLITS, View, ViewConfig, ViewManifest, ids
+from ocr_schema.configs.loading import CONFIG_VERSION
 
 logger = logging.getLogger(__name__)
 
@@ -189,10 +190,9 @@ def _resolved_config(config: ViewConfig, plan: ViewPlan) -> bytes:
         "target_serialization": {task: own.target_format for task, own in tasks.items()},
         "reward_payload": {"by_task": {task: config.reward_payload.options_for(task) for task in tasks}},
         "notes": {
-            "format_version": FORMAT_VERSION,
             "prompts": {task: {"system": own.system_prompt, "user": own.user_prompt} for task, own in tasks.items()},
         },
     }
     yaml = YAML(typ="rt")  # which keeps the order of keys
-    yaml.dump(values, text := BytesIO())
+    yaml.dump({"format_version": CONFIG_VERSION} | values, text := BytesIO())
     return text.getvalue()

@@ -5,7 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
 
+from ocr_data.scoring.predictions import refuse_newer_scores
 from ocr_data.units.workers import Workers, map_units
 from ocr_data.views.labels import CHAT_TOKENS, MEDIA_TOKENS
 from ocr_data.views.selection import Lesson, Selection
@@ -43,11 +46,12 @@ def _record_ids(job: tuple[int, Selection]) -> tuple[int, list[str]]:
 
 def _read_lessons(scores: ScoreFilter, keep_answers: bool) -> dict[str, Lesson | None]:
     try:
+        refuse_newer_scores(scores.file, pq.read_schema(scores.file))
         answers = pl.scan_parquet(scores.file, glob=False, hive_partitioning=False)
         if missing := [name for name in _COLUMNS if name not in answers.collect_schema()]:
             raise ConfigError(f"scores.file: {scores.file} has no column {missing[0]!r}. {_REMEDY}")
         extremes = _extremes(answers, keep_answers).collect()
-    except (OSError, pl.exceptions.PolarsError) as error:
+    except (OSError, pa.ArrowException, pl.exceptions.PolarsError) as error:
         raise ConfigError(f"scores.file: cannot read {scores.file} ({str(error)[:200]}). {_REMEDY}") from None
     against_label = scores.pair == "label_worst"
     if not against_label and extremes["answers"].max() == 1:

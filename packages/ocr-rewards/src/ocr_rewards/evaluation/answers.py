@@ -18,6 +18,7 @@ class ScoredAnswer:
     """A row of a scored file."""
 
     FORMAT_VERSION: ClassVar[int] = 1
+    """Of a scored file, and of the request and predictions that lie beside it."""
     COLUMNS: ClassVar[Mapping[str, str]] = {
         **dict.fromkeys(("id", "canonical_record_id", "task", "source_name", "document_id"), "string"),
         "sample": "int32",

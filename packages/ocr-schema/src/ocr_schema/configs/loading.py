@@ -15,7 +15,10 @@ from ruamel.yaml.reader import ReaderError
 
 from ocr_schema.errors import ConfigError
 from ocr_schema.roots import DataRoots
+from ocr_schema.stored import refuse_newer
 
+CONFIG_VERSION = 1
+"""The newest `format_version` that a config may declare. One that declares none is of version 1."""
 MAX_CONFIG_BYTES = 4 * 2**20
 MAX_CONFIG_DEPTH = 32
 MAX_CONFIG_VALUES = 200_000
@@ -51,6 +54,9 @@ class ConfigFile:
             raise _syntax_error(path, error) from None
         if len(documents) != 1 or not isinstance(documents[0], dict):
             raise ConfigError(f"{path} must hold one YAML document of `key: value` lines.")
+        if type(version := documents[0].pop("format_version", 1)) is not int or version < 1:
+            raise ConfigError(f"{path}: format_version is {version!r}. Write {CONFIG_VERSION}, or leave it out.")
+        refuse_newer(path, version, CONFIG_VERSION)
         return cls(Path(path), content, documents[0])
 
     def validate(self, model: type[Model], roots: DataRoots | None, **defaults: object) -> Model:

@@ -46,5 +46,5 @@ def _attention_problems(run: AnyRun) -> Iterator[str]:
     if run.device == "cuda" and run.engine == "fsdp2" and run.remove_padding and not find_spec("flash_attn"):
         yield (
             "flash-attn is not installed. Set USE_REMOVE_PADDING=False to train without it, or build it: "
-            f"pip install --no-build-isolation flash-attn=={SUPPORTED['cuda']['flash-attn']}"
+            f"uv pip install --no-build-isolation flash-attn=={SUPPORTED['cuda']['flash-attn']}"
         )

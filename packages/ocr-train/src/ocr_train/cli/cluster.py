@@ -18,7 +18,14 @@ RayArguments = Annotated[
 Device = Annotated[Literal["npu", "cuda", "cpu"], typer.Option(help="cpu is a rehearsal, on loopback.")]
 Devices = Annotated[
     int | None,
-    typer.Option("--npus-per-node", envvar="NPUS_PER_NODE", min=1, help="NPUs or GPUs here.", show_default="8"),
+    typer.Option(
+        "--devices-per-node",
+        "--npus-per-node",
+        envvar="NPUS_PER_NODE",
+        min=1,
+        help="NPUs or GPUs here.",
+        show_default="8",
+    ),
 ]
 Port = Annotated[int, typer.Option(envvar="RAY_PORT", min=1, max=65535, help="The head's port.")]
 OwnAddress = Annotated[

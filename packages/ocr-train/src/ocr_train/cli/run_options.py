@@ -18,8 +18,8 @@ Method = Literal["sft", "grpo", "dpo"]
 _Command = Callable[..., None]
 
 
-def _option(help: str, default: str | bool = False, name: str | None = None) -> Any:
-    return Option(*filter(None, [name]), help=help, show_default=default)
+def _option(help: str, default: str | bool = False, name: str = "") -> Any:
+    return Option(*name.split(), help=help, show_default=default)
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class RunOptions:
     device: Annotated[Literal["npu", "cuda", "cpu"] | None, _option("cpu is a rehearsal.", "npu")] = None
     nnodes: Annotated[int | None, _option("The number of nodes.", "$NNODES, or 1")] = None
     devices_per_node: Annotated[
-        int | None, _option("NPUs or GPUs on each.", "$NPUS_PER_NODE, or 8", "--npus-per-node")
+        int | None, _option("NPUs or GPUs on each.", "$NPUS_PER_NODE, or 8", "--devices-per-node --npus-per-node")
     ] = None
     ray_address: Annotated[str | None, _option("The Ray cluster that GRPO joins.", "$RAY_ADDRESS")] = None
     recipe: Annotated[str | None, _option("fsdp2, megatron or, for GRPO, small.", "fsdp2")] = None

@@ -8,15 +8,16 @@ from typing import IO, Any
 
 from pydantic import ValidationError
 
+from ocr_rewards.evaluation import ScoredAnswer
 from ocr_schema import ConfigError, StoreError
 from ocr_schema.disk import hold_lock, write_atomically
+from ocr_schema.stored import refuse_newer
 from ocr_train.evaluation.asking import Prediction
 
 PREDICTIONS = "predictions.jsonl"
 SCORED = "scored.parquet"
 SCORES = "scores.json"
 _REQUEST = "request.json"
-_FORMAT_VERSION = 1
 
 
 class Journal:
@@ -52,7 +53,7 @@ def open_journal(folder: Path, request: dict[str, Any], *, overwrite: bool) -> I
         for stale in (SCORED, SCORES):
             (folder / stale).unlink(missing_ok=True)
         write_atomically(
-            folder / _REQUEST, json.dumps({"format_version": _FORMAT_VERSION, **request}, indent=1).encode()
+            folder / _REQUEST, json.dumps({"format_version": ScoredAnswer.FORMAT_VERSION, **request}, indent=1).encode()
         )
         offsets = _keep_answered(path) if path.exists() else {}
         with path.open("a+b") as file:
@@ -63,8 +64,7 @@ def _require_same(folder: Path, request: dict[str, Any]) -> None:
     remedy = "Choose another --output, or pass --overwrite."
     try:
         earlier = json.loads((folder / _REQUEST).read_bytes())
-        if earlier["format_version"] > _FORMAT_VERSION:
-            raise StoreError(f"{folder / _REQUEST} was written by a newer release. Upgrade ocr-train.")
+        refuse_newer(folder / _REQUEST, earlier["format_version"], ScoredAnswer.FORMAT_VERSION)
     except (FileNotFoundError, ValueError, LookupError, TypeError):
         raise StoreError(f"{folder} holds predictions, but no {_REQUEST} to say of what. {remedy}") from None
     if changes := [

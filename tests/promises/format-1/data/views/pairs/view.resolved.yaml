@@ -1,3 +1,4 @@
+format_version: 1
 name: pairs
 stage: preference
 prompt_profile: mineru2.5
@@ -48,7 +49,6 @@ reward_payload:
     table: {}
     formula: {}
 notes:
-  format_version: 1
   prompts:
     text:
       system: You are a helpful assistant.

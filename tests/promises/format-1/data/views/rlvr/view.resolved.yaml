@@ -1,3 +1,4 @@
+format_version: 1
 name: rlvr
 stage: rlvr
 paths:
@@ -43,7 +44,6 @@ reward_payload:
     page: {}
     question: {}
 notes:
-  format_version: 1
   prompts:
     layout:
       system: You are a helpful assistant.

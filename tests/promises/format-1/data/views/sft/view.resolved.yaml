@@ -1,3 +1,4 @@
+format_version: 1
 name: sft
 stage: sft
 prompt_profile: mineru2.5
@@ -53,7 +54,6 @@ reward_payload:
     table: {}
     formula: {}
 notes:
-  format_version: 1
   prompts:
     text:
       system: You are a helpful assistant.
