@@ -50,6 +50,7 @@ def wheels(tmp_path_factory):
 def test_a_package_works_alone(package, origin, wheels, tmp_path):
     shutil.copytree(FROZEN, tmp_path, dirs_exist_ok=True)
     environment = {name: value for name, value in os.environ.items() if not name.startswith(("OCR_", "PYTHONPATH"))}
+    environment.pop("UV_PYTHON", None)  # nox sets it, and uv would install into nox's environment
     environment |= {"VIRTUAL_ENV": f"{tmp_path}/.venv", "PATH": f"{tmp_path}/.venv/bin:{os.environ['PATH']}"}
 
     def run(command, **options):
