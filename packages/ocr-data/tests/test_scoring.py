@@ -173,7 +173,7 @@ def test_answers_to_other_splits_are_not_unknown(root, tmp_path):
 
 
 def test_an_evaluation_of_another_build_or_of_shuffled_images_is_pointed_out(rows, tmp_path, caplog):
-    (tmp_path / "request.json").write_text('{"view": "earlier", "shuffled_rows": 8}')
+    (tmp_path / "request.json").write_text('{"format_version": 1, "view": "earlier", "shuffled_rows": 8}')
     score_predictions("v", write(tmp_path / "predictions.jsonl", answers(rows)))
     assert "another build of this view" in caplog.text
     assert "--shuffle-images" in caplog.text

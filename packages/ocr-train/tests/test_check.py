@@ -98,7 +98,7 @@ MISTAKES = [
     ("sft", ["device=cuda", "TP_SIZE=2"], "combination", "only --recipe megatron"),
     ("sft", ["device=npu", "OPTIMIZER=adamw_8bit"], "combination", "runs only on CUDA"),
     ("sft", ["device=cuda", "SP_SIZE=2", "USE_REMOVE_PADDING=False"], "combination", "needs USE_REMOVE_PADDING"),
-    ("sft", ["device=cuda", "PRECISION=fp32"], "combination", "no fp32"),
+    ("sft", ["device=cuda", "PRECISION=fp32"], "combination", "fp32 is for a CPU"),
     ("sft", ["CKPTS_DIR=from_global_step_500"], "combination", "reads the step from the path"),
     ("grpo", ["device=npu", "CKPTS_DIR=a$PATH"], "combination", "Ray would expand the variable"),
     ("grpo", [f"{A}.actor.ppo_micro_batch_size=4"], "combination", "VERL refuses this config"),
