@@ -9,6 +9,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from ocr_train import diagnose, export_model, resolve_run, train
+from ocr_train.evaluation.asking import Decoding, Question
+from ocr_train.evaluation.examples import Example
 
 pytestmark = [
     pytest.mark.integration,
@@ -78,3 +80,24 @@ def test_lora_beside_a_frozen_tower_is_exported_into_the_weights(launch, tiny_mo
     before, after = (load(folder, dtype=torch.bfloat16).state_dict() for folder in (tiny_model, "exported"))
     changed = {name for name in before if not torch.equal(before[name], after[name])}
     assert changed == {name for name in before if "language_model" in name and name.endswith("proj.weight")}
+
+
+def test_evaluation_gives_the_cpus_answers_without_an_attention_that_compiles_for_each_token(launch, png):
+    import torch
+
+    from ocr_train.evaluation.predictor import Predictor
+
+    launch("sft", "run", steps=60, learning_rate=3e-3, save_every_steps=60)
+    export_model(Path("run"), Path("exported"))
+    prompt = [{"role": "user", "content": "<image>Read:"}]
+    questions = [Question(Example(str(at), prompt, [{"bytes": png(7, (84 + 28 * at, 56))}], ""), 0) for at in range(3)]
+    decoding = Decoding(max_new_tokens=1, temperature=0, top_p=1, seed=0)
+
+    def answers(device):
+        return [answer.prediction for answer in Predictor("exported", device).answers(questions, decoding, 3)]
+
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        assert answers("cuda") == answers("cpu") == ["<fcel>"] * 3
+    operations = {event.name for event in profile.events()}
+    assert "aten::scaled_dot_product_attention" in operations
+    assert "aten::_scaled_dot_product_cudnn_attention" not in operations
