@@ -19,8 +19,10 @@ import pytest
 from ocr_schema import OcrError, View
 from ocr_train import resolve_run
 from ocr_train.cluster.nodes import wait_for_nodes
+from ocr_train.cluster.start import RayNode, started_node
 from ocr_train.jobs import node_job
 from ocr_train.jobs.order import Order
+from ocr_train.launch import ray_folder
 
 pytestmark = pytest.mark.integration
 psutil = pytest.importorskip("psutil", reason="needs the cpu extra")
@@ -108,6 +110,20 @@ def cluster(tmp_path_factory):
             for node in reversed(cluster.nodes):
                 node.terminate()
                 node.wait()
+
+
+def test_a_head_starts_under_a_long_tmpdir_in_the_longest_folder_that_we_allow(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+    monkeypatch.delenv("RAY_TMPDIR", raising=False)
+    node = RayNode(device="cpu", port=free_port(), dashboard_port=free_port())
+    with TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as short:
+        folder = f"{short}/".ljust(ray_folder._MAX_BYTES, "a")
+        monkeypatch.setattr(ray_folder, "_RAYS_DEFAULT", folder)
+        with started_node(node, timeout_seconds=120):
+            wait_for_nodes(f"127.0.0.1:{node.port}", nodes=1, devices_per_node=1, device="cpu", timeout_seconds=120)
+            assert Path(folder, "ray/session_latest/sockets/dash_JobHead").exists()
 
 
 def test_a_missing_node_is_named(cluster, monkeypatch):

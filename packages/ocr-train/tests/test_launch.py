@@ -65,6 +65,23 @@ def test_grpo_starts_nothing_until_its_cluster_is_whole(variables, tmp_path, tin
     assert not (tmp_path / "ckpts/launches/001/output.log").exists()
 
 
+@pytest.mark.parametrize(
+    ("shell", "settings", "too_long"),
+    [
+        ({"TMPDIR": "/" + "a" * 31}, {}, None),
+        ({"TMPDIR": "/" + "a" * 32}, {}, "TMPDIR"),
+        ({"TMPDIR": "/" + "é" * 16}, {}, "TMPDIR"),
+        ({"TMPDIR": "/" + "b" * 32, "RAY_TMPDIR": "/ray"}, {}, None),
+        ({"TMPDIR": "/scratch", "RAY_TMPDIR": "/" + "c" * 32}, {}, "RAY_TMPDIR"),
+        ({"TMPDIR": "/" + "d" * 32}, {"RAY_ADDRESS": "127.0.0.1:1"}, None),
+    ],
+)
+def test_a_new_ray_leaves_a_folder_that_is_too_long_for_its_sockets(variables, caplog, shell, settings, too_long):
+    plan = plan_launch(rehearsal("grpo", variables | settings), environment=shell)
+    assert plan.environment.get("RAY_TMPDIR") == (too_long and "/tmp")
+    assert [message.split(",")[0] for message in caplog.messages] == ([too_long] if too_long else [])
+
+
 def test_a_repeated_command_goes_on_from_its_own_steps_in_the_same_wandb_run(variables, tmp_path):
     def launch(**shell):
         plan = plan_launch(run, environment=shell)

@@ -18,6 +18,7 @@ from ocr_train.cluster.auth import client_variables, ensure_token
 from ocr_train.cluster.children import child_process, exit_on_signal, path_with_our_commands
 from ocr_train.cluster.nodes import is_listening, require_ray, wait_for_head
 from ocr_train.launch import rehearsal
+from ocr_train.launch.ray_folder import ray_folder_variables
 
 _LOOPBACK = "127.0.0.1"
 _SECONDS_BETWEEN_LOOKS = 2
@@ -109,6 +110,8 @@ def started_node(node: RayNode, *, timeout_seconds: float) -> Iterator[subproces
         _logger.warning("CANN is not set up in this shell, and Ray's workers inherit it. Source its set_env.sh files.")
     with ExitStack() as stack:
         variables = {"PATH": path_with_our_commands(), "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0", **client_variables()}
+        if not node.joins:  # a worker takes its head's folder
+            variables |= ray_folder_variables(os.environ)
         if node.device == "cpu":
             scratch = Path(stack.enter_context(TemporaryDirectory(prefix="ocr-ray-", ignore_cleanup_errors=True)))
             rehearsal.prepare(scratch)

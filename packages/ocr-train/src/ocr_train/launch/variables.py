@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from ocr_train.launch import rehearsal
+from ocr_train.launch.ray_folder import ray_folder_variables
 from ocr_train.recipes import load_recipe
 from ocr_train.settings.grpo import GrpoRun
 from ocr_train.settings.methods import AnyRun
@@ -44,6 +45,8 @@ def launch_variables(run: AnyRun, folder: Path, wandb_run_id: str | None, shell:
     for name, first in (("PYTHONPATH", run.project_root), ("LD_PRELOAD", JEMALLOC if run.jemalloc else None)):
         if first:
             variables[name] = os.pathsep.join(filter(None, [first, shell.get(name)]))
+    if isinstance(run, GrpoRun) and run.cluster_address is None:
+        variables |= ray_folder_variables(shell)
     if isinstance(run, GrpoRun) and run.device == "npu":
         # FlashComm splits work among tensor-parallel ranks, and fails when there is only one.
         variables |= _NO_FLASHCOMM if run.disable_flashcomm_for_tp1 and run.rollout_tensor_parallel_size == 1 else {}
