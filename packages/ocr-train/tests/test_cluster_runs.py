@@ -43,13 +43,13 @@ def free_port():
 
 
 class Cluster:
-    def __init__(self, home, ray_folder):
+    def __init__(self, home, ray_tmpdir):
         self.home, self.port, self.nodes = home, free_port(), []
         self.address, self.dashboard = f"127.0.0.1:{self.port}", f"http://127.0.0.1:{free_port()}"
         inherited = {name: value for name, value in os.environ.items() if name.startswith(("PATH", "PYTHON", "LD_"))}
         self.environment = inherited | {
             "HOME": str(home),
-            "RAY_TMPDIR": ray_folder,
+            "RAY_TMPDIR": ray_tmpdir,
             "OCR_CACHE_DIR": str(home / "cache"),
         }
 
@@ -94,10 +94,10 @@ class Cluster:
 def cluster(tmp_path_factory):
     # A socket's path is too short for pytest's folders.
     with (
-        TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True) as ray_folder,
+        TemporaryDirectory(prefix="ray", dir="/tmp", ignore_cleanup_errors=True) as ray_tmpdir,
         pytest.MonkeyPatch.context() as patch,
     ):
-        cluster = Cluster(tmp_path_factory.mktemp("cluster"), ray_folder)
+        cluster = Cluster(tmp_path_factory.mktemp("cluster"), ray_tmpdir)
         patch.setenv("HOME", str(cluster.home))
         patch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
         try:
