@@ -2,10 +2,12 @@
 
 import ast
 import dataclasses
+import dis
 import importlib
 import inspect
 import json
 import pkgutil
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -48,6 +50,7 @@ def current_surface() -> Surface:
     surface["programs"] = sorted(
         script.name for script in entry_points(group="console_scripts") if script.module in PROGRAMS.values()
     )
+    surface["variables"] = _documented_variables()
     for module in map(importlib.import_module, MODULES):
         for name in module.__all__:
             surface |= _of_object(f"{module.__name__}.{name}", getattr(module, name))
@@ -67,6 +70,13 @@ def current_surface() -> Surface:
                 set(_keys(part, schema.get("$defs", {})))
             )
     return surface
+
+
+def _documented_variables() -> list[str]:
+    """List our own variables that the manual names and the source reads."""
+    manual = "".join(page.read_text() for page in REFERENCE.parent.rglob("*.md"))
+    source = "".join(file.read_text() for file in PACKAGES.glob("*/src/**/*.py"))
+    return sorted({name for name in re.findall(r"\bOCR_[A-Z_]+", manual) if f'"{name}"' in source})
 
 
 def promised_loans() -> Surface:
@@ -122,12 +132,18 @@ def _of_object(name: str, value: object) -> Surface:
         fields = [field.name for field in dataclasses.fields(value)] if dataclasses.is_dataclass(value) else []
         surface = {name: [*_parameters(value), *(f".{field}" for field in fields if not field.startswith("_"))]}
     for base in (base for base in value.__mro__ if base.__module__.startswith("ocr_")):
+        surface[name] += [term for term in _attributes_set_by(base) if term not in surface[name]]
         for key in vars(base):
             if not key.startswith(("_", "model_post_init")) and inspect.isroutine(member := getattr(value, key, None)):
                 surface[f"{name}.{key}"] = _parameters(member) if callable(member) else []
             elif not key.startswith("_") and isinstance(vars(base)[key], property):
                 surface[name].append(f".{key}")
     return surface
+
+
+def _attributes_set_by(kind: type) -> list[str]:
+    steps = dis.get_instructions(kind.__init__) if inspect.isfunction(kind.__init__) else ()
+    return sorted({f".{step.argval}" for step in steps if step.opname == "STORE_ATTR" and step.argval[0] != "_"})
 
 
 def _fields(model: type[BaseModel], prefix: str = "", outer: tuple[type, ...] = ()) -> Iterator[str]:
