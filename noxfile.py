@@ -17,6 +17,7 @@ PACKAGES = sorted(path.parent.name for path in Path("packages").glob("*/pyprojec
 EVERYTHING = ("--all-packages", "--extra=cpu", "--extra=hub", "--extra=ray", "--extra=s3", "--extra=tokenizer")
 EACH_PACKAGE = [nox.param(name, id=name) for name in PACKAGES]
 BENCHMARKS = ("rewards", "data", "overlaps", "check", "dataset", "dpo", "checkpoints")
+DOCLING_CORE = "docling-core==2.108.0"
 PUBLIC_INDEX_HOSTS = {"pypi.org", "files.pythonhosted.org"}
 
 
@@ -93,9 +94,17 @@ def job_specs(session: nox.Session) -> None:
     session.run("pytest", "-q", "packages/ocr-train/tests/test_submit.py", *session.posargs)
 
 
+@nox.session
+def doctags(session: nox.Session) -> None:
+    """Read DocTags labels back with docling-core, which needs an older typer than the lock file's."""
+    sync(session, "--package=ocr-data", "--group=test")
+    session.install(DOCLING_CORE)
+    session.run("pytest", "-q", "packages/ocr-data/tests/test_doctags.py", *session.posargs)
+
+
 @nox.session(default=False)
 def integration(session: nox.Session) -> None:
-    """Run the slow tests: more VERL starts, TRL, Ray clusters, Slurm, an S3 server, a browser and installs."""
+    """Run the slow tests: more VERL starts, real weights, TRL, Ray, Slurm, an S3 server, a browser and installs."""
     sync(session, *EVERYTHING, "--group=test", "--group=integration")
     servers = Path(session.cache_dir, "servers").resolve()
     if not shutil.which("weed") and not (servers / "bin/weed").exists() and shutil.which("micromamba"):
@@ -103,8 +112,13 @@ def integration(session: nox.Session) -> None:
             "micromamba", "create", "-qy", f"--prefix={servers}", "-c", "conda-forge", "seaweedfs", external=True
         )
     path = os.pathsep.join([os.environ["PATH"], str(servers / "bin")])
+    # The tools that an export must load in. Each is kept in a folder, for the tests' own subprocesses.
+    old, docling = (Path(session.cache_dir, name).resolve() for name in ("transformers-4", "docling"))
+    session.install("--no-deps", f"--target={old}", "transformers==4.57.6", "huggingface-hub==0.36.2")
+    session.install(f"--target={docling}", "docling-slim[convert-core,format-pdf]==2.151.1", DOCLING_CORE)
+    variables = {"PATH": path, "OCR_TRANSFORMERS_4": str(old), "OCR_DOCLING": str(docling)}
     default = ["packages", "tests", "--ignore=tests/test_trl.py"]
-    session.run("pytest", "-q", "-m", "integration", *(session.posargs or default), env={"PATH": path})
+    session.run("pytest", "-q", "-m", "integration", *(session.posargs or default), env=variables)
     if not session.posargs:
         # Kept out of the environment: VERL fails to build a model when it can import this TRL.
         trl = Path(session.create_tmp(), "trl").resolve()
@@ -117,6 +131,13 @@ def demo(session: nox.Session) -> None:
     """Run the main job on the CPU, from sample pages to a registered checkpoint."""
     sync(session, "--all-packages", "--extra=cpu")
     session.run("python", "examples/demo.py", *session.posargs)
+
+
+@nox.session(default=False)
+def finetune(session: nox.Session) -> None:
+    """Fine-tune granite-docling-258M on a folder of Fraktur lines, by default that of OCR_SAMPLES_DIR."""
+    sync(session, "--all-packages", "--extra=cpu")
+    session.run("python", "examples/fraktur.py", *session.posargs)
 
 
 @nox.session(default=False)

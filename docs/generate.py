@@ -10,8 +10,7 @@ from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import to_jsonable_python
 
-from ocr_data.views.profile import Profile
-from ocr_schema import ViewConfig
+from ocr_schema import Profile, ViewConfig
 from ocr_schema.closed_model import field_by_spelling
 from ocr_schema.configs.loading import CONFIG_VERSION
 from ocr_schema.configs.processing import ProcessingConfig

@@ -142,6 +142,25 @@ def test_samples_are_asked_a_few_at_a_time_with_special_tokens_and_score_as_any_
     assert pq.read_table(again.scored_file).equals(pq.read_table(tmp_path / "scored.parquet"), check_metadata=True)
 
 
+def test_a_server_gets_the_profiles_options_or_its_answers_do_not_count(view, reader, tmp_path, caplog):
+    profile = {"processor": {"text": {"size": {"longest_edge": 512}}}, "decoding": {"text": {"max_new_tokens": 9}}}
+    (tmp_path / "own.yaml").write_text(json.dumps(profile))
+    source = {"adapter": "pairs", "source_path": str(view.parents[1] / "pairs")}
+    own = build_view(tmp_path, source, include=[{"tasks": ["text", "table"]}], prompt_profile="own.yaml")
+
+    assert ocr_train.evaluate(None, own, server=reader.url).overall.score == 1
+    asked = Counter((json.dumps(one.get("mm_processor_kwargs")), one["max_tokens"]) for one in reader.requests)
+    assert asked == {('{"size": {"longest_edge": 512}}', 9): 5, ("null", 4096): 1}
+
+    reader.trouble = lambda _, request: "top_k" in request and (400, "unknown field top_k")
+    errors = ocr_train.evaluate(None, own, server=reader.url).errors
+    assert [count for error, count in errors.items() if "mm_processor_kwargs" in error] == [5]
+
+    reader.trouble = lambda label, _: (200, {"choices": [{"message": {"content": f"<ocr>{label}</ocr>"}}]})
+    ocr_train.evaluate(None, own, server=reader.url)
+    assert "Most text answers hold </ocr> <ocr>, which the format plain_text_v1 does not have" in caplog.text
+
+
 def test_shuffled_images_score_low(view, reader):
     assert ocr_train.evaluate(None, view, server=reader.url, shuffle_images=True).overall.perfect == 0
 

@@ -37,8 +37,8 @@ Surface = dict[str, list[str]]
 
 
 def current_surface() -> Surface:
-    from ocr_data.views.profile import Profile
     from ocr_rewards import PROFILES
+    from ocr_schema import Profile
     from ocr_schema.configs.source import CONFIG_TYPES
     from ocr_train.recipes import load_recipe, recipe_names
     from ocr_train.settings.fields import Env
@@ -90,15 +90,26 @@ def current_loans(promised: Iterable[str]) -> Surface:
     names = {name.split()[1] for name in promised}
     for file in PACKAGES.glob("*/src/**/*.py"):
         own = file.relative_to(PACKAGES).parts[2]
-        for node in ast.walk(ast.parse(file.read_bytes())):
+        for node in ast.walk(tree := ast.parse(file.read_bytes())):
             is_ours = isinstance(node, ast.ImportFrom) and (node.module or "").startswith("ocr_")
-            if is_ours and node.module not in MODULES and not node.module.startswith(own):
-                names |= {f"{node.module}.{alias.name}" for alias in node.names}
+            if is_ours and not node.module.startswith(own):
+                names |= _borrowed(node.module, [alias.name for alias in node.names], tree)
     surface = {}
     for name in names:
         with suppress(AttributeError, ImportError):  # `breaks` reports what is gone
             surface |= _of_object(f"{_series(name)}{name}", pkgutil.resolve_name(name))
     return surface
+
+
+def _borrowed(module: str, imported: list[str], tree: ast.AST) -> set[str]:
+    """Name what an import takes that is not public, also through a public module such as `ids`."""
+    public = importlib.import_module(module).__all__ if module in MODULES else ()
+    names = {f"{module}.{name}" for name in imported if name not in public}
+    for name in (name for name in imported if f"{module}.{name}" in MODULES):
+        used = (node for node in ast.walk(tree) if isinstance(node, ast.Attribute))
+        attributes = [node.attr for node in used if isinstance(node.value, ast.Name) and node.value.id == name]
+        names |= _borrowed(f"{module}.{name}", attributes, tree)
+    return names
 
 
 def _series(name: str) -> str:

@@ -14,6 +14,7 @@ import ocr_rewards
 import ocr_train
 from ocr_ckpt.launches import read_launches
 from ocr_data.views.layout import view_staging
+from ocr_data.views.origin import remember_config_file
 from ocr_schema import Source, StoreError, View, load_source_config, load_view_config
 
 INLINE = ocr_data.Workers(1)
@@ -56,14 +57,78 @@ def test_stored_rewards_give_a_flawed_answer_what_they_did():
     assert scores == pytest.approx({"layout": 0.9959, "page": 0.9375, "question": 0.1}, abs=1e-4)
 
 
+def crops():
+    return {path: path.stat().st_mtime_ns for path in Path("data/canonical/assets/files").rglob("*.*")}
+
+
+def built(name, text=None):
+    path = Path(f"data/configs/{name}.yaml")
+    if text:
+        path.write_text(text)
+    return ocr_data.build_view(load_view_config(path), workers=INLINE).view
+
+
+def test_the_views_are_fresh():
+    for name in VIEWS:  # a view notes its config's place in a working file, which is not among the frozen ones
+        remember_config_file(View.open(name).root, load_view_config(Path(f"data/configs/{name}.yaml")))
+
+    def stale():
+        return [view.name for view in ocr_data.read_status().views if view.stale_config or view.stale_sources]
+
+    assert stale() == []
+    with Path("data/configs/rlvr.yaml").open("a") as config:
+        config.write("image_transform: {page: {longest_side: 64}}\n")
+    assert stale() == ["rlvr"]
+
+
+OWN_PROFILE = """
+task: {default: "Lis « {{ task }} » d'abord\\n{{ image_placeholder }}"}
+reserved_tokens: [<x>]
+image_transform: {layout: {pad_to_square: true, resize_to: 64}}
+"""
+EVERY_KEY = """
+view_root: views/every
+model_family: mineru2.5
+prompt_profile: ./own.yaml
+include: [{tasks: [layout, text], where: {category: {not_in: [header]}}}, {task: table, source: Drawn}]
+exclude: {where: {source_document_id: {contains: "3"}}}
+sample: {task: text, level: page, count: 2, seed: 7}
+split_policy: {level: page, seed: 3, train_ratio: 0.75, test_ratio: 0.25}
+reward_profile: {by_task: {table: {weights: {table_teds_v1: 2, normalized_levenshtein_v1: 1}, repetition_penalty: 0.5}}}
+image_policy: {filter: {max_aspect_ratio: 30}}
+image_transform: {text: {longest_side: 100}}
+shard_policy: 100
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "keys"),
+    [
+        ("every", EVERY_KEY, ["8e3b8946faf4", "dcc21a7316b2"]),
+        ("pairs", None, ["454724e8e743", "c4c4564edcde"]),
+        ("sft", None, ["555270724359", "b1d66b4d0041"]),
+    ],
+)
+def test_a_view_and_its_units_have_the_keys_that_the_first_release_gave(name, text, keys):
+    Path("data/configs/own.yaml").write_text(OWN_PROFILE)
+    view = built(name, text)
+    units = sorted(json.loads(path.read_text())["key"] for path in view.root.glob(".work/receipts/*.json"))
+    assert [key[:12] for key in (view.manifest.config_hash, *units)] == keys
+
+
 @pytest.mark.parametrize("export_again", [False, True])
-def test_the_configs_give_the_same_rows(export_again):
+def test_the_configs_give_the_same_rows_and_cut_no_crop(export_again):
+    stored = crops()
     for name in ("drawn", "questions") * export_again:
         ocr_data.export_source(load_source_config(Path(f"data/configs/{name}.yaml")), workers=INLINE)
     for name in VIEWS:
-        before = rows(name).drop("images")
-        ocr_data.build_view(load_view_config(Path(f"data/configs/{name}.yaml")), workers=INLINE)
-        assert rows(name).select(before.columns).equals(before)
+        before, manifest = rows(name), View.open(name).manifest
+        assert built(name).manifest.config_hash == manifest.config_hash
+        # Another version of the PNG library may pack the same pixels differently.
+        columns = [column for column in before.columns if column != "images" or manifest.image_mode == "referenced"]
+        assert rows(name).select(columns).equals(before.select(columns))
+    assert stored
+    assert crops() == stored
     assert load_view_config(Path("data/views/sft/view.resolved.yaml")).task_mixture.weights["text"] == 2
 
 

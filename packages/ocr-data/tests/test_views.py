@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 import ocr_data
 from ocr_data import DataError
-from ocr_data.views.labels import SERIALIZERS, PageFrame
 from ocr_rewards import Reward
+from ocr_rewards.formats import Frame, Region, label_format
 from ocr_rewards.formats.layout import read_layout
 from ocr_schema import BusyError, ConfigError, StoreError, View, load_view_config
 
@@ -127,8 +127,8 @@ def test_layout_boxes_follow_padding(root):
 @given(st.integers(100, 5000), st.integers(0, 999), st.integers(1, 1000))
 def test_a_layout_label_gives_back_minerus_own_thousandths(side, start, length):
     end = min(1000, start + length)
-    element = {"bbox": [start / 1000 * side, 0, end / 1000 * side, 0.01], "label": "text", "rotation": 0}
-    label = SERIALIZERS["mineru_layout_box_v1"].write([element], PageFrame(side, side, False, {}))
+    region = Region("text", (start / 1000 * side, 0, end / 1000 * side, 0.01))
+    label = label_format("mineru_layout_box_v1").write([region], Frame(side, side, (0, 0, side, side)))
     assert read_layout(label.text)[0][:4] == (start, 0, end, 1)
 
 

@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ocr_data
-from ocr_data.views.labels import WholePage
 from ocr_data.views.page_checks import derive_checks
 from ocr_rewards import check_page, score
+from ocr_rewards.formats import Page
 from ocr_schema import ConfigError
 
 TABLE = "<table><tr><td>Year</td><td>Sales</td></tr><tr><td>2021</td><td>48</td></tr></table>"
@@ -108,7 +108,7 @@ PIECES = [
     st.lists(st.sampled_from(PIECES) | st.text(max_size=30), max_size=30), st.lists(st.text(max_size=20), max_size=3)
 )
 def test_any_page_passes_all_of_its_own_checks(pieces, running_heads):
-    checks = derive_checks(WholePage(markdown := "".join(pieces), running_heads=tuple(running_heads)))
+    checks = derive_checks(Page(markdown := "".join(pieces), running_heads=tuple(running_heads)))
     assert checks
     assert all(check_page(markdown, checks))
 

@@ -44,6 +44,12 @@ def text_model(tiny_model):
     return folder
 
 
+@pytest.fixture(scope="session")
+def tiled_model(tiny_model):
+    write_tiny_model(folder := tiny_model.with_name("tiled"), family="idefics3")
+    return folder
+
+
 @pytest.fixture
 def slack(monkeypatch):
     """Stand in for a webhook on loopback, and yield the texts that it is sent."""

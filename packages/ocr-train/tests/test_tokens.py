@@ -14,8 +14,9 @@ from qwen_vl_utils import fetch_image
 from verl.utils import hf_processor, hf_tokenizer
 from verl.utils.dataset.multiturn_sft_dataset import MultiTurnSFTDataset
 
+from ocr_train import ImageShape
 from ocr_train.checks.rows import Columns, scan_rows
-from ocr_train.checks.tokens import ImageShape, TokenCounter
+from ocr_train.checks.tokens import TokenCounter
 
 SIDE = st.integers(1, 60) | st.integers(1, 1500)
 

@@ -74,12 +74,16 @@ def test_the_seed_shuffles_sft_with_our_trainer_and_not_with_verls():
     assert order(SFTTrainer, 0) == order(SFTTrainer, 1) == order(SftTrainer, 0) != order(SftTrainer, 1)
 
 
-def test_the_vision_tower_is_frozen_before_verl_shards_the_model(tiny_model, monkeypatch):
+@pytest.mark.parametrize(
+    ("name", "parts"), [("tiny_model", {"visual"}), ("tiled_model", {"vision_model", "connector"})]
+)
+def test_the_tower_and_projector_are_frozen_before_verl_shards_the_model(request, monkeypatch, name, parts):
+    folder = request.getfixturevalue(name)
     monkeypatch.setattr(FSDPEngine, "_build_fsdp_module", lambda _, module: module)
     runpy.run_module("ocr_train.verl_ext.frozen_vision")
-    model = FSDPEngine._build_fsdp_module(None, transformers.AutoModelForImageTextToText.from_pretrained(tiny_model))
+    model = FSDPEngine._build_fsdp_module(None, transformers.AutoModelForImageTextToText.from_pretrained(folder))
 
-    assert all(weight.requires_grad != ("visual" in name) for name, weight in model.named_parameters())
+    assert all(weight.requires_grad == parts.isdisjoint(name.split(".")) for name, weight in model.named_parameters())
     assert "_build_fsdp_module" in FSDPEngine._build_model_optimizer.__code__.co_names
 
 

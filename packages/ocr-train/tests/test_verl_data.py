@@ -28,7 +28,8 @@ from verl.utils.tracking import Tracking
 
 import ocr_train.verl_ext.step_clock  # noqa: F401
 from ocr_schema import OcrError
-from ocr_train.verl_ext import imageless_batches, rollout_metrics
+from ocr_train.verl_ext import rollout_metrics
+from ocr_train.verl_ext.patches import qwen2_vl as imageless_batches
 from ocr_train.verl_ext.reward_manager import MarkupRewardManager
 from ocr_train.verl_ext.rl_dataset import RlDataset
 from ocr_train.verl_ext.sft_dataset import SftDataset

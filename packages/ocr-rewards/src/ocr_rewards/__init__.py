@@ -7,7 +7,7 @@ from ocr_rewards.formula import formula_similarity
 from ocr_rewards.layout import layout_f1
 from ocr_rewards.loops import Loop, find_loops, repetition
 from ocr_rewards.page import page_similarity
-from ocr_rewards.profiles import PROFILES
+from ocr_rewards.profiles import PROFILES, Scorer
 from ocr_rewards.result import Result
 from ocr_rewards.reward import Reward, score
 from ocr_rewards.tables.teds import teds
@@ -19,6 +19,7 @@ __all__ = [
     "Result",
     "Reward",
     "RewardError",
+    "Scorer",
     "check_page",
     "extract_boxed",
     "find_loops",

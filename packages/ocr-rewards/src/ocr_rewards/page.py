@@ -9,7 +9,7 @@ from rapidfuzz.process import cdist
 
 from ocr_rewards.brevity import brevity
 from ocr_rewards.errors import RewardError
-from ocr_rewards.formats import FormatError
+from ocr_rewards.formats import FormatError, olmocr
 from ocr_rewards.formats.latex import find_formulas, read_latex, read_prose
 from ocr_rewards.formats.table.detect import split_tables
 from ocr_rewards.formats.table.inline import inline_text
@@ -21,10 +21,6 @@ _PARTS = ("text", "formulas", "tables", "brevity")
 _TABLE_MARK = "table{}"
 # A fence with no language must be the only one, or the page merely starts and ends with code.
 _FENCED = re.compile(r"```(?:markdown|md|(?![^\n]*+\n.*?```.))[ \t]*\r?\n(.*)```", re.DOTALL | re.IGNORECASE)
-# Only olmOCR's keys with short values, so that front matter hides neither junk nor real text between two rules.
-_FRONT_MATTER = re.compile(
-    r"---\s*\n(?:(?:primary_language|is_rotation_valid|rotation_correction|is_table|is_diagram):.{0,24}\n){1,5}---"
-)
 
 
 class _Page(NamedTuple):
@@ -69,8 +65,7 @@ def page_body(page: str) -> str:
     page = page.removeprefix("\ufeff").strip()
     if fenced := _FENCED.fullmatch(page):
         page = fenced[1].strip()
-    front_matter = _FRONT_MATTER.match(page)
-    return page[front_matter.end() :].strip() if front_matter else page
+    return olmocr.PAGE.parse(page).text
 
 
 @lru_cache(maxsize=CACHED_TRUTHS)

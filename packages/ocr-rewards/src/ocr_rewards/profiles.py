@@ -2,34 +2,61 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from random import Random
 
 from ocr_rewards.boxed import ideal_boxed, score_boxed
+from ocr_rewards.cheats import (
+    boxed_cheats,
+    formula_cheats,
+    layout_cheats,
+    mistype,
+    nudge_a_box,
+    page_cheats,
+    table_cheats,
+    text_cheats,
+)
 from ocr_rewards.checks.score import ideal_page, score_checks
 from ocr_rewards.formula import score_formula
 from ocr_rewards.layout import score_layout
 from ocr_rewards.page import score_page
+from ocr_rewards.plugins import Registry
 from ocr_rewards.result import Result
 from ocr_rewards.tables.teds import score_table
 from ocr_rewards.text import score_text
 
 DEFAULT_PROFILE = "normalized_levenshtein_v1"
+CHECKS_PROFILE = "unit_tests_v1"
 
 
 @dataclass(frozen=True, slots=True)
-class Profile:
+class Scorer:
+    """One reward profile. A package offers its own under the entry point group `ocr_rewards.rewards`."""
+
     score: Callable[[str, str], Result]
+    """Takes a prediction and a truth, both in canonical form. Raises `RewardError` only for a broken truth."""
     ideal: Callable[[str], str | None] | None = None
     """Makes the ideal answer, for a profile whose truth is not that answer itself."""
+    cheats: Callable[[str], dict[str, str]] = text_cheats
+    """Makes, from the ideal answer, answers that should earn less than an honest one."""
+    misread: Callable[[str, Random], str] = mistype
+    """Makes an honest answer a little worse."""
+    reads_boxes: bool = False
+    """Of a format that has both boxes and text, it is given the boxes."""
 
 
-REGISTRY = {
-    DEFAULT_PROFILE: Profile(score_text),
-    "table_teds_v1": Profile(score_table),
-    "formula_match_v1": Profile(score_formula),
-    "layout_iou_f1_v1": Profile(score_layout),
-    "page_markdown_v1": Profile(score_page),
-    "unit_tests_v1": Profile(score_checks, ideal_page),
-    "boxed_answer_v1": Profile(score_boxed, ideal_boxed),
-}
+SCORERS = Registry(
+    "reward profile",
+    "ocr_rewards.rewards",
+    Scorer,
+    {
+        DEFAULT_PROFILE: Scorer(score_text),
+        "table_teds_v1": Scorer(score_table, cheats=table_cheats),
+        "formula_match_v1": Scorer(score_formula, cheats=formula_cheats),
+        "layout_iou_f1_v1": Scorer(score_layout, cheats=layout_cheats, misread=nudge_a_box, reads_boxes=True),
+        "page_markdown_v1": Scorer(score_page, cheats=page_cheats),
+        CHECKS_PROFILE: Scorer(score_checks, ideal_page),
+        "boxed_answer_v1": Scorer(score_boxed, ideal_boxed, boxed_cheats),
+    },
+)
 
-PROFILES = tuple(REGISTRY)
+PROFILES = tuple(SCORERS.built_in)

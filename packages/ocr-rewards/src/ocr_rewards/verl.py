@@ -7,11 +7,7 @@ reward.custom_reward_function.name=compute_score
 from collections.abc import Mapping
 from typing import Any
 
-from ocr_rewards.errors import RewardError
-from ocr_rewards.limits import MAX_CHARACTERS
-from ocr_rewards.loops import repetition
-from ocr_rewards.profiles import DEFAULT_PROFILE
-from ocr_rewards.reward import as_reward
+from ocr_rewards.rows import score_row
 
 __all__ = ["compute_score"]
 
@@ -28,18 +24,12 @@ def compute_score(
     VERL stacks each key over a batch, so every task returns the same four.
     """
     row = extra_info or {}
-    try:
-        reward = as_reward(row.get("reward_profile") or kwargs.get("reward_profile") or DEFAULT_PROFILE)
-        result = reward.score(solution_str, ground_truth)
-    except RewardError as error:
-        raise RewardError(f"Row {row.get('sample_id', row.get('index', '?'))} of {data_source}: {error}") from None
-    answer = solution_str or ""
-    looped = result.parts.get("repetition")
-    if looped is None:
-        looped = repetition(answer[:MAX_CHARACTERS], truth=reward.ideal(ground_truth) or "")
+    profile = row.get("reward_profile") or kwargs.get("reward_profile")
+    name = f"{row.get('sample_id', row.get('index', '?'))} of {data_source}"
+    result, looped = score_row(name, profile, solution_str, ground_truth)
     return {
         "score": result.score,
         "perfect": float(result.score == 1),
-        "empty": float(not answer.strip()),
+        "empty": float(not (solution_str or "").strip()),
         "repetition": looped,
     }

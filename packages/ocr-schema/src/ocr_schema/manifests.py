@@ -7,7 +7,8 @@ from pydantic import AfterValidator
 
 from ocr_schema.closed_model import ClosedModel
 from ocr_schema.stored import Stored, read_stored
-from ocr_schema.vocabulary import FORMAT_VERSION, ImageMode, Stage, Task
+from ocr_schema.tasks import Task
+from ocr_schema.vocabulary import FORMAT_VERSION, ImageMode, Stage
 
 REMEDY = "Export or build again into a new folder, or restore it."
 

@@ -5,6 +5,7 @@ from functools import cache
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ocr_schema.tasks import TASK_KINDS
 from ocr_schema.vocabulary import FORMAT_VERSION, ImageMode, Stage
 
 __all__ = ["canonical_schema", "view_schema"]
@@ -97,16 +98,7 @@ ASSETS = _schema(
     checksum=_TEXT,
 )
 
-TARGET_FIELDS = {
-    "layout": "elements",
-    "text": "text",
-    "table": "html",
-    "formula": "latex",
-    "diagram": "text",
-    "seal": "text",
-    "page": "text",
-    "question": "text",
-}
+TARGET_FIELDS: dict[str, str] = {task: kind.target_field for task, kind in TASK_KINDS.items()}
 """The field of `target` that holds each task's label."""
 
 # VERL tests for the `bytes` key, so a referenced image cannot be an embedded one with null bytes.

@@ -9,6 +9,7 @@ from ocr_schema.closed_model import did_you_mean
 from ocr_schema.disk import hold_lock
 from ocr_schema.errors import StoreError
 from ocr_schema.manifests import ViewManifest
+from ocr_schema.profiles.profile import Profile, stored_profiles
 from ocr_schema.roots import DataRoots
 from ocr_schema.source import Source
 from ocr_schema.vocabulary import SPLITS
@@ -52,6 +53,11 @@ class View:
                 "Use one of those, or change its split_policy."
             )
         return [self.root / file.path for file in self.manifest.splits[split]]
+
+    @property
+    def profile(self) -> Profile | None:
+        """The profile as this view resolved it. A view of the first release stored none, and needs none to be read."""
+        return next(iter(stored_profiles(self.root).values()), None)
 
     @property
     def image_root(self) -> Path:

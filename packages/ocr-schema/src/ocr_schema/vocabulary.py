@@ -1,15 +1,15 @@
 """The closed sets of names that every stage agrees on."""
 
-from typing import Final, Literal, get_args
+from typing import Final, Literal
+
+from ocr_schema.tasks import Task
 
 FORMAT_VERSION: Final = 1
 """The version of the canonical store and of views, held in each manifest and Parquet footer."""
 
-Task = Literal["layout", "text", "table", "formula", "diagram", "seal", "page", "question"]
 Stage = Literal["sft", "rlvr", "eval", "preference"]
 ImageMode = Literal["embedded", "referenced"]
 
-TASKS: Final[tuple[Task, ...]] = get_args(Task)
 SPLITS: Final = ("train", "val", "test")
 
 CATEGORIES: Final[dict[str, Task | None]] = {

@@ -10,6 +10,9 @@ from .launch.ending import Ending as Ending
 from .launch.plan import LaunchPlan as LaunchPlan
 from .launch.plan import plan_launch as plan_launch
 from .launch.record import RunRecord as RunRecord
+from .models.family import Family as Family
+from .models.family import ImageShape as ImageShape
+from .models.family import TinyModel as TinyModel
 from .settings.dpo import DpoRun as DpoRun
 from .settings.grpo import GrpoRun as GrpoRun
 from .settings.resolve import resolve_run as resolve_run

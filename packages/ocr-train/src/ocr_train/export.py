@@ -1,10 +1,13 @@
 """Merge the shards of a step into a Hugging Face folder that is known to load, and that keeps its lineage."""
 
 import fcntl
+import logging
+import shutil
 import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import ocr_ckpt
 from ocr_ckpt import Checkpoint
@@ -13,7 +16,12 @@ from ocr_ckpt.references import is_reference
 from ocr_ckpt.register import record_export
 from ocr_schema import OcrError
 from ocr_train.extras import require_training_stack
+from ocr_train.launch.base_files import BASE_FILES, model_overrides, write_base_files
+from ocr_train.launch.record import RunRecord
+from ocr_train.settings.hydra import parse_override
 from ocr_train.staging import staged_model_folder
+
+_logger = logging.getLogger(__name__)
 
 
 def export_model(
@@ -27,7 +35,7 @@ def export_model(
     """Write a step to `output_dir` in bfloat16, with any LoRA folded in, and return the step that was taken.
 
     `checkpoint_dir` is a step's folder, a reference such as `NAME:best`, or a run's folder, where `step` defaults to
-    the last finished one.
+    the last finished one. All files but the weights are the base model's own, so the export loads where that does.
     """
     if is_reference(checkpoint_dir):
         if step is not None:
@@ -43,8 +51,9 @@ def export_model(
     if checkpoint.folder.resolve().is_relative_to(output_dir.resolve()):
         raise OcrError(f"{output_dir} holds the checkpoint, which an export would replace. Choose another folder.")
     require_training_stack("export")
-    with staged_model_folder(output_dir, overwrite=overwrite) as folder:
-        _merge(checkpoint, folder, trust_remote_code)
+    with staged_model_folder(output_dir, overwrite=overwrite) as folder, TemporaryDirectory() as base_files:
+        _gather_base_files(checkpoint.folder.parent, Path(base_files))
+        _merge(checkpoint, folder, base_files, trust_remote_code)
     record_export(output_dir, checkpoint)
     return checkpoint
 
@@ -74,9 +83,29 @@ def needs_export(step: ocr_ckpt.RecordedCheckpoint) -> bool:
     return step.state == "present" and step.model_folder() is None
 
 
-def _merge(checkpoint: Checkpoint, folder: Path, trust_remote_code: bool) -> None:
+def _gather_base_files(run_folder: Path, target: Path) -> None:
+    """A run of the first release kept none, so its base model is looked for where it was."""
+    if (run_folder / BASE_FILES).is_dir():
+        shutil.copytree(run_folder / BASE_FILES, target, dirs_exist_ok=True)
+        return
+    try:
+        record = RunRecord.read(run_folder / "run.json")
+        overridden = {one.key_or_group: one.value() for one in map(parse_override, record.settings["overrides"])}
+        write_base_files(record.settings["model_path"], model_overrides(overridden), target)
+    except (OcrError, OSError):
+        for file in target.iterdir():
+            file.unlink()
+    if not any(target.iterdir()):
+        _logger.warning(
+            "The base model of %s is not found, so the export gets its files as transformers 5 writes them, which "
+            "transformers 4 can misread. To avoid that, copy the base's files, without weights, into %s.",
+            *(run_folder, run_folder / BASE_FILES),
+        )
+
+
+def _merge(checkpoint: Checkpoint, folder: Path, base_files: str, trust_remote_code: bool) -> None:
     command = [sys.executable, "-m", "ocr_train.verl_ext.merger", str(checkpoint.weights_folder), str(folder)]
-    command += ["--trust-remote-code"] * trust_remote_code
+    command += [base_files] + ["--trust-remote-code"] * trust_remote_code
     merger = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", check=False)
     if merger.returncode and "trust_remote_code" in merger.stderr.rpartition("Error: ")[2]:
         raise OcrError(

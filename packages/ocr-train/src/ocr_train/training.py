@@ -24,6 +24,7 @@ from ocr_train.data.files import list_parquet_files, views_of
 from ocr_train.export import folder_of
 from ocr_train.extras import require_training_stack
 from ocr_train.launch import history, rehearsal
+from ocr_train.launch.base_files import keep_base_files, local_folder
 from ocr_train.launch.ending import Ending, end_run
 from ocr_train.launch.model_folder import with_model_folder
 from ocr_train.launch.plan import LaunchPlan, plan_launch, require_meeting_point
@@ -94,6 +95,8 @@ def _train(run: AnyRun, on_progress: Callable[[int, int], None] | None) -> Train
         if report.finished:
             return _earlier_result(run, report)
 
+        if run.device == "cpu":  # where VERL works offline
+            local_folder(run.model_path, with_weights=not run.random_weights)
         fresh_id = {} if history.resumed_wandb_run(run) else {"WANDB_RUN_ID": secrets.token_hex(6)}
         plan = plan_launch(run, environment=fresh_id | dict(os.environ))
         record = _write_down(plan, views, report, None if given_model == run.model_path else given_model)
@@ -156,6 +159,8 @@ def _write_down(plan: LaunchPlan, views: list[View], report: CheckReport, model_
         if plan.run.overlong_rows == "drop":
             lines = "".join(f"{row.model_dump_json()}\n" for row in report.dropped)
             write_atomically(plan.folder / DROPPED_ROWS, lines.encode())
+        if plan.run.trains and history.node_rank(plan.run) == 0:
+            keep_base_files(plan.run, views_of(list_parquet_files(plan.run.train_files)))
         if plan.run.device == "cpu":
             rehearsal.prepare(plan.folder)
     except OSError as error:

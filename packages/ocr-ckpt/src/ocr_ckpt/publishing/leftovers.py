@@ -7,7 +7,7 @@ _MODEL_FILES = (
     *("model*.safetensors*", "pytorch_model*.bin*", "adapter_config.json", "adapter_model.*", "LINEAGE.md"),
     *("generation_config.json", "*processor_config.json", "chat_template.jinja", "chat_template.json"),
     *("tokenizer.json", "tokenizer.model", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
-    *("vocab.json", "merges.txt"),
+    *("vocab.json", "merges.txt", "ocr_profiles.json"),
 )
 
 

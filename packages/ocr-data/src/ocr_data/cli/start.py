@@ -23,6 +23,12 @@ def init(
     name: Annotated[
         str | None, typer.Option(help="What to call that dataset.", show_default="its folder's name")
     ] = None,
+    profile: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME", help="The model's profile, or a YAML file.", show_default="one that fits the tasks"
+        ),
+    ] = None,
     as_json: options.Json = False,
 ) -> None:
     """Write commented configs for your dataset or, without --from, for small drawn samples."""
@@ -31,11 +37,11 @@ def init(
     if dataset is None:
         if name:
             raise ocr_schema.ConfigError("--name is for a dataset of your own. Add --from PATH, or leave it out.")
-        configs = ocr_data.init_data_root(root)
+        configs = ocr_data.init_data_root(root, profile=profile)
         if as_json:
             return print_json({"data_root": root, "configs": configs})
         return _print_next(f"Made {root}.", root, root / "configs/source.yaml", root / "configs/view_sft.yaml")
-    setup = ocr_data.init_from_dataset(root, dataset, name=name)
+    setup = ocr_data.init_from_dataset(root, dataset, name=name, profile=profile)
     if as_json:
         return print_json({"data_root": root} | vars(setup))
     for note in setup.notes:

@@ -1,8 +1,7 @@
 """Draw a label as a reader would see it. Each is parsed and written anew, so none of its own markup gets through."""
 
-import re
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import nh3
 from latex2mathml.converter import convert
@@ -10,10 +9,10 @@ from markdown_it import MarkdownIt
 from markupsafe import Markup, escape
 
 from ocr_data.page_markdown import HTML_TABLE, without_delimiters
-from ocr_rewards.formats import FormatError
+from ocr_rewards import Reward
+from ocr_rewards.formats import FormatError, Parsed, label_format
 from ocr_rewards.formats.latex import find_formulas
-from ocr_rewards.formats.layout import LayoutBox, read_layout
-from ocr_rewards.formats.table import read_html, read_otsl
+from ocr_rewards.formats.table import read_html
 
 MAX_DRAWN_CHARACTERS = 50_000
 
@@ -23,13 +22,18 @@ _MATHML_TAGS = (
     "mstyle msub msubsup msup mtable mtd mtext mtr munder munderover"
 )
 _MATHML_ATTRIBUTES = "accent columnalign display displaystyle fence form linethickness mathvariant stretchy"
-_FRONT_MATTER = re.compile(r"\A---\n(?:\w+:.*\n)+---")
 _MARKDOWN = MarkdownIt("js-default").disable(["image", "link", "autolink", "reference"])
 _SLOT = "\ue000"  # a private-use character, which stands in for a formula while Markdown is rendered
 
 
+def canonical_form(row: Mapping[str, Any], text: str) -> Parsed:
+    """Parse a label or an answer by the format of its row in a view."""
+    own = Reward.parse(row["extra_info"]["reward_profile"]).label_format or label_format(row["target_format"])
+    return own.parse(text)
+
+
 def render_label(label: str, task: str) -> Markup | None:
-    """Return None where drawing adds nothing to the text, or the label cannot be parsed."""
+    """Draw a label that is in canonical form. Return None where drawing adds nothing, or it cannot be parsed."""
     if len(label) > MAX_DRAWN_CHARACTERS or task == "layout":
         return None
     if task == "table":
@@ -37,23 +41,23 @@ def render_label(label: str, task: str) -> Markup | None:
     if task == "formula":
         return _maths(label, display="block")
     if task in ("page", "question"):
-        return Markup().join(_page_blocks(_FRONT_MATTER.sub("", label)))
+        return Markup().join(_page_blocks(label))
     return _with_maths(label) if find_formulas(label) else None
-
-
-def layout_boxes(label: str) -> list[LayoutBox]:
-    with suppress(FormatError):
-        return read_layout(label)
-    return []
 
 
 def _table(label: str) -> Markup | None:
     try:
-        table = read_otsl(label) if label.lstrip().startswith(("<fcel>", "<ecel>")) else read_html(label)
+        table = read_html(label)
     except FormatError:
         return None
-    cell = Markup('<td rowspan="{}" colspan="{}">{}</td>')
-    rows = (Markup().join(cell.format(*own[2:], _with_maths(own.text)) for own in row) for row in table.rows)
+    cell = Markup('<{0} rowspan="{1}" colspan="{2}">{3}</{0}>')
+    rows = (
+        Markup().join(
+            cell.format("th" if (top, place) in table.headers else "td", *own[2:], _with_maths(own.text))
+            for place, own in enumerate(row)
+        )
+        for top, row in enumerate(table.rows)
+    )
     return Markup("<table>{}</table>").format(Markup().join(map(Markup("<tr>{}</tr>").format, rows)))
 
 

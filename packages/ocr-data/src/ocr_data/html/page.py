@@ -9,7 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 from PIL import Image
 
-from ocr_data.html.markup import layout_boxes, render_label
+from ocr_data.html.markup import render_label
 from ocr_schema.disk import write_atomically
 
 _THUMBNAIL = 1100, 900
@@ -24,7 +24,7 @@ def write_page(path: Path, template: str, **values: object) -> None:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"rendered": render_label, "boxes": layout_boxes, "number": "{:,}".format}
+    environment.filters |= {"rendered": render_label, "number": "{:,}".format}
     script = (Path(__file__).parent / "filters.js").read_text()
     script_hash = b64encode(sha256(script.encode()).digest()).decode()
     page = environment.get_template(template).render(values, script=Markup(script), script_hash=script_hash)

@@ -9,6 +9,7 @@ import simplejpeg
 from PIL import Image
 
 from ocr_data.images.decode import Pixels
+from ocr_data.images.line_wrap import stack_line
 from ocr_data.images.png import encode_png
 from ocr_data.images.shapes import CropRule, Cut, Size
 
@@ -51,6 +52,12 @@ def _is_blank(pixels: Pixels) -> bool:
 
 
 def _shape(pixels: Pixels, rule: CropRule) -> Pixels:
+    if rule.wrap_line or rule.sheet:
+        size = _size_of(pixels)
+        content = _resize(pixels, rule.content_size(size))
+        return (
+            stack_line(content, rule.wrap_line) if rule.wrap_line else _centre(content, rule.final_size(size), fill=255)
+        )
     pixels = _centre(pixels, rule.padded_size(_size_of(pixels)), fill=255)
     pixels = _resize(pixels, rule.enlarged_size(_size_of(pixels)))
     if rule.pad_to_square:

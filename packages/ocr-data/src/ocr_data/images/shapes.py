@@ -1,16 +1,22 @@
 """The geometry of a crop, worked out with no pixels at hand."""
 
 import math
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 
 from msgspec import Struct
 
+from ocr_rewards.formats import Frame
 from ocr_schema import ids
+from ocr_schema.configs.images import LineWrap, Sheet
 
 MAX_ASPECT_RATIO = 200
-"""Qwen-VL's processors refuse anything longer."""
+"""VERL refuses anything longer."""
+FIRST_CROP_FIELDS = ("max_edge_ratio", "min_edge", "pad_to_square", "resize_to", "longest_side", "format")
+"""Every crop's name hashes these values. A later field counts only where it is set, so that no crop is cut again."""
 _PATCH_SIDE = 28
+_ROW_FILL = 0.88
+"""The share of a row's width and height that a wrapped line may count on. The rest lets a cut find a gap."""
 
 Size = tuple[int, int]
 
@@ -27,10 +33,17 @@ class CropRule:
     resize_to: int | None = None
     longest_side: int | None = None
     format: str = "png"
+    sheet: Sheet | None = None
+    wrap_line: LineWrap | None = None
 
     @cached_property
     def key(self) -> str:
-        return ids.short_hash(repr(astuple(self)))[:8]
+        values: list[object] = [getattr(self, name) for name in FIRST_CROP_FIELDS]
+        if sheet := self.sheet:
+            values.append(f"sheet {sheet.longest_side} {sheet.tile} {sheet.max_zoom:g} {sheet.margin}")
+        if self.wrap_line:
+            values.append(f"wrap_line {self.wrap_line.side} {self.wrap_line.rows}")
+        return ids.short_hash(f"({', '.join(map(repr, values))})")[:8]
 
     def padded_size(self, size: Size) -> Size:
         if self.max_edge_ratio is None or max(size) <= self.max_edge_ratio * min(size):
@@ -50,9 +63,40 @@ class CropRule:
         scale = self.longest_side / max(size) if self.longest_side else 1
         return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
 
+    def content_size(self, size: Size) -> Size:
+        """Return the size at which a crop is put on its sheet, or its line is cut up."""
+        if wrap := self.wrap_line:
+            scale = _ROW_FILL * min(wrap.side // wrap.rows / size[1], wrap.side * wrap.rows / size[0])
+        elif sheet := self.sheet:
+            scale = min(sheet.max_zoom, (sheet.longest_side - 2 * sheet.margin) / max(size))
+        else:
+            return size
+        return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
+
     def final_size(self, size: Size) -> Size:
+        if self.wrap_line:
+            return self.wrap_line.side, self.wrap_line.side
+        if sheet := self.sheet:
+            width, height = self.content_size(size)
+            short = math.ceil((min(width, height) + 2 * sheet.margin) / sheet.tile) * sheet.tile
+            return (sheet.longest_side, short) if width >= height else (short, sheet.longest_side)
         size = self.enlarged_size(self.padded_size(size))
         return self.scaled_size((max(size), max(size)) if self.pad_to_square else size)
+
+    def frame(self, size: Size) -> Frame:
+        """Tell where an upright crop of this size lies in the finished image."""
+        width, height = size
+        if self.sheet:
+            content, sheet = self.content_size(size), self.final_size(size)
+            across, down = width / content[0], height / content[1]
+            x, y = (sheet[0] - content[0]) // 2 * across, (sheet[1] - content[1]) // 2 * down
+            return Frame(sheet[0] * across, sheet[1] * down, (x, y, x + width, y + height))
+        if self.wrap_line:
+            return Frame(width, height, (0, 0, width, height))
+        padded = self.padded_size(size)
+        outer = (max(padded), max(padded)) if self.pad_to_square else padded
+        left, top = (outer[0] - width) // 2, (outer[1] - height) // 2
+        return Frame(*outer, (left, top, left + width, top + height))
 
 
 class Cut(Struct, frozen=True, gc=False):
@@ -71,9 +115,13 @@ class Cut(Struct, frozen=True, gc=False):
         return f"{self.left}_{self.top}_{self.right}_{self.bottom}_{self.angle}_{self.rule.key}"
 
     @property
-    def size(self) -> Size:
+    def upright_size(self) -> Size:
         width, height = self.right - self.left, self.bottom - self.top
-        return self.rule.final_size((height, width) if self.angle % 180 else (width, height))
+        return (height, width) if self.angle % 180 else (width, height)
+
+    @property
+    def size(self) -> Size:
+        return self.rule.final_size(self.upright_size)
 
 
 def breaks_the_processor(size: Size) -> bool:

@@ -7,6 +7,7 @@ from statistics import median
 
 from ocr_data.looking.excerpts import SampledRow
 from ocr_rewards import find_loops
+from ocr_schema.tasks import TASK_KINDS
 
 _TAG = re.compile(r"</?[a-zA-Z|][^<>]*>")
 _COMMAND = re.compile(r"\\[a-zA-Z]+")
@@ -34,10 +35,10 @@ def find_doubts(rows: Sequence[SampledRow]) -> list[list[str]]:
 def _doubts(row: SampledRow, area: float | None, usual_area: float | None) -> Iterator[str]:
     if row.task == "layout":
         return
-    looped = sum(loop.end - loop.start for loop in find_loops(row.label) if loop.has_words)
-    if looped > _LOOPED_SHARE * len(row.label):
+    looped = sum(loop.end - loop.start for loop in find_loops(row.content.text) if loop.has_words)
+    if looped > _LOOPED_SHARE * len(row.content.text):
         yield "looping"
-    text = row.label.replace("\\\\", " ")
+    text = row.content.text.replace("\\\\", " ")
     pairs = [*_PAIRS, _BRACES] if row.task == "formula" else _PAIRS if "\\" in text or "<" in text else []
     if any(len(re.findall(opening, text)) != len(re.findall(closing, text)) for opening, closing in pairs):
         yield "unbalanced markup"
@@ -48,7 +49,9 @@ def _doubts(row: SampledRow, area: float | None, usual_area: float | None) -> It
 
 
 def _area_per_character(row: SampledRow) -> float | None:
-    if row.size is None or row.task not in ("text", "table", "formula", "page"):
+    if row.size is None or not TASK_KINDS[row.task].is_transcript:
         return None
-    drawn = "".join(_COMMAND.sub("x", _TAG.sub("", row.label)).split()).translate(dict.fromkeys(map(ord, "{}^_")))
+    drawn = "".join(_COMMAND.sub("x", _TAG.sub("", row.content.text)).split()).translate(
+        dict.fromkeys(map(ord, "{}^_"))
+    )
     return row.size[0] * row.size[1] / len(drawn.encode()) if drawn else None  # a CJK character counts as three

@@ -17,12 +17,16 @@ import pyarrow.parquet as pq
 from PIL import Image
 
 from ocr_data.errors import SampleError
+from ocr_data.html.markup import canonical_form
 from ocr_data.images.decode import PageDecoder
 from ocr_data.images.headers import PageImage, open_image
-from ocr_data.views.labels import SERIALIZERS, PageFrame
+from ocr_data.images.shapes import CropRule
 from ocr_data.views.layout import check_shards_are_whole, damaged_shard
 from ocr_data.views.part import STORED_LABEL, Part, parts_of
-from ocr_schema import TASKS, Source, View
+from ocr_data.views.whole_pages import layout_regions
+from ocr_rewards.formats import Parsed, label_format
+from ocr_rewards.formats.registry import built_in_formats
+from ocr_schema import TASKS, Source, Task, View
 
 _MAX_ROWS = 10_000
 _ROW_GROUPS, _PARTS = 32, 8
@@ -32,9 +36,11 @@ _REJECT_FILES, _REJECT_LINES = 20, 2000
 @dataclass(frozen=True)
 class SampledRow:
     id: str
-    task: str
+    task: Task
     source_name: str
     label: str
+    content: Parsed
+    """The label in canonical form."""
     size: tuple[int, int] | None
     open_image: Callable[[], Image.Image] | None
     """Raises `SampleError`."""
@@ -102,6 +108,7 @@ def _view_rows(path: Path, group: int, image_root: Path, count: int, random: Ran
         notes = {"truth": truth, "chosen": row.get("chosen"), "rejected": row.get("rejected")}
         yield SampledRow(
             **{column: row[column] for column in ("id", "task", "source_name", "label")},
+            content=canonical_form(row, row["label"]),
             size=size,
             open_image=partial(_view_image, path, group, position, image_root) if size else None,
             question=row["prompt"][-1]["content"] if row["task"] == "question" else None,
@@ -131,19 +138,20 @@ def _source_rows(part: Part, roots: dict[str, Path], count: int, random: Random)
     table = records.with_columns(label=STORED_LABEL).sort("record_id").collect()
     for record in table[sorted(random.sample(range(len(table)), min(count, len(table))))].iter_rows(named=True):
         target, label, size, open_crop = record["target"], record["label"] or "", None, None
+        content = Parsed(label)
         if image := images.get(record["image_asset_id"]):
             x0, y0, x1, y1 = map(round, record["bbox"] or (0, 0, image.width, image.height))
             angle = record["rotation"] or 0
             size = (y1 - y0, x1 - x0) if angle % 180 else (x1 - x0, y1 - y0)
             open_crop = partial(_source_image, image, (x0, y0, x1, y1), angle)
             if target["elements"]:
-                frame = PageFrame(image.width, image.height, False, {})
-                label = SERIALIZERS["mineru_layout_box_v1"].write(target["elements"], frame).text
+                layout = label_format(built_in_formats("layout")[-1])
+                label = layout.write(layout_regions(target["elements"], {}), CropRule().frame(size)).text
+                content = layout.parse(label)
         notes = {"checks": target["checks"], "answer": target["answer"], "rejected": record["rejected"]}
         notes = {name: value for name, value in notes.items() if value is not None}
-        yield SampledRow(
-            record["record_id"], record["task"], part.source_name, label, size, open_crop, record["question"], notes
-        )
+        names = record["record_id"], record["task"], part.source_name
+        yield SampledRow(*names, label, content, size, open_crop, record["question"], notes)
 
 
 def _source_image(page: PageImage, box: tuple[int, int, int, int], angle: int) -> Image.Image:

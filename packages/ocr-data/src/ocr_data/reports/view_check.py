@@ -17,12 +17,12 @@ from ocr_data.images.headers import open_image
 from ocr_data.images.shapes import MAX_ASPECT_RATIO, breaks_the_processor
 from ocr_data.reports.findings import Findings, check_for_strays, check_stored_file
 from ocr_data.units.workers import Workers, map_units
-from ocr_data.views.labels import CHAT_TOKENS, MEDIA_TOKENS
 from ocr_data.views.layout import settled_view
-from ocr_data.views.profile import IMAGE_PLACEHOLDER
+from ocr_data.views.prompts import IMAGE_PLACEHOLDER
 from ocr_rewards import Reward, RewardError
-from ocr_schema import SPLITS, DataRoots, View, ids, tables
+from ocr_schema import SPLITS, DataRoots, View, ids, load_profile, tables
 from ocr_schema.manifests import StoredFile
+from ocr_schema.profiles.profile import MEDIA_TOKENS
 
 logger = logging.getLogger(__name__)
 
@@ -43,6 +43,7 @@ class _Shard:
     image_root: Path | None
     """None where referenced images are not to be opened."""
     max_aspect_ratio: float
+    chat_tokens: tuple[str, ...]
 
 
 class _ShardResult(NamedTuple):
@@ -68,8 +69,9 @@ def validate_view(
         manifest = opened.manifest
         schema = tables.view_schema(manifest.stage, manifest.image_mode)
         images_from = (image_root or opened.image_root) if require_images else None
+        tokens = MEDIA_TOKENS + (opened.profile or load_profile("default")).chat_tokens
         shards = [
-            _Shard(opened.root, split, file, schema, images_from, max_aspect_ratio)
+            _Shard(opened.root, split, file, schema, images_from, max_aspect_ratio, tokens)
             for split, files in manifest.splits.items()
             for file in files
         ]
@@ -138,7 +140,7 @@ def _text_faults(row: dict[str, Any], shard: _Shard) -> Iterator[tuple[str, str]
         yield "wrong_split", f"its split is {row['split']!r}"
     if not label.strip() and row["task"] != "page":  # which may be blank, or have only checks
         yield "empty_label", "the label is empty"
-    if "<" in label and (tokens := [token for token in MEDIA_TOKENS + CHAT_TOKENS if token in label]):
+    if tokens := [token for token in shard.chat_tokens if token in label]:
         yield "reserved_token", f"the label holds {tokens[0]}"
     if not prompt or not all(turn and turn["content"] for turn in prompt) or prompt[-1]["role"] != "user":
         yield "bad_prompt", "the prompt must end with a user turn, and no turn may be empty"
@@ -156,7 +158,7 @@ def _text_faults(row: dict[str, Any], shard: _Shard) -> Iterator[tuple[str, str]
         pair = row["chosen"], row["rejected"]
         if None in pair or pair[0] == pair[1]:
             yield "bad_pair", "chosen and rejected must be two different answers"
-        elif any(token in answer for answer in pair for token in MEDIA_TOKENS + CHAT_TOKENS):
+        elif any(token in answer for answer in pair for token in shard.chat_tokens):
             yield "reserved_token", "chosen or rejected holds a media or chat token"
     try:
         Reward.parse((row["extra_info"] or {}).get("reward_profile") or "")

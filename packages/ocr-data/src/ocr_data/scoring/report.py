@@ -11,12 +11,14 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from ocr_data.errors import SampleError
+from ocr_data.html.markup import canonical_form
 from ocr_data.html.page import thumbnail, write_page
 from ocr_data.images.headers import open_image
 from ocr_data.scoring.difference import MAX_COMPARED_CHARACTERS, Kind, differences
 from ocr_data.views.layout import reading_shard
 from ocr_rewards import Reward
 from ocr_rewards.evaluation import ScoredAnswer, ScoreSheet, difference_table, score_table, truth_of
+from ocr_rewards.formats import Parsed
 
 if TYPE_CHECKING:
     from ocr_data.scoring.score import Scoring
@@ -27,6 +29,9 @@ class _Case:
     answer: ScoredAnswer
     baseline: ScoredAnswer | None
     truth: str
+    true_content: Parsed
+    content: Parsed
+    """Of the answer. Both are in canonical form."""
     checks: str | None
     """The stored truth, where that is more than the ideal answer."""
     question: str | None
@@ -95,6 +100,10 @@ def _rows_with_images(ids: set[str], shard_of: Mapping[str, Path]) -> Iterable[d
 def _case(row: dict[str, Any], answer: ScoredAnswer, baseline: ScoredAnswer | None, image_root: Path) -> _Case:
     reward, stored = Reward.parse(answer.reward_profile), truth_of(row)
     truth = row["label"] or reward.ideal(stored) or ""
+
+    def scored_text(text: str | None) -> str:
+        return reward.label_format.parse(text or "").text if reward.label_format else text or ""
+
     image = image_error = None
     try:
         image = _thumbnail(row["images"][0], image_root, row["id"]) if row["images"] else None
@@ -104,11 +113,13 @@ def _case(row: dict[str, Any], answer: ScoredAnswer, baseline: ScoredAnswer | No
         answer=answer,
         baseline=baseline,
         truth=truth,
+        true_content=canonical_form(row, truth),
+        content=canonical_form(row, answer.prediction or ""),
         checks=stored if stored != truth else None,
         question=row["prompt"][-1]["content"] if row["task"] == "question" else None,
-        parts=reward.score(answer.prediction, stored).parts,
-        differences=differences(truth, answer.prediction or ""),
-        baseline_differences=differences(truth, baseline.prediction or "") if baseline else [],
+        parts=reward.score(answer.prediction, stored, forgive_format=True).parts,
+        differences=differences(scored_text(truth), scored_text(answer.prediction)),
+        baseline_differences=differences(scored_text(truth), scored_text(baseline.prediction)) if baseline else [],
         image=image,
         image_error=image_error,
     )

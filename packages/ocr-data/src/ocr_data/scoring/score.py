@@ -1,7 +1,6 @@
 """Match predictions with a view's rows, score them, and write the scored file and the report."""
 
 import logging
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -28,13 +27,12 @@ from ocr_rewards import RewardError
 from ocr_rewards.evaluation import (
     Breakdown,
     Difference,
+    MarkupSurvey,
     Score,
     ScoredAnswer,
     ScoreSheet,
     Versions,
-    lacks_markup,
     score_answer,
-    truth_of,
 )
 from ocr_schema import ConfigError, DataRoots, View
 from ocr_schema.disk import write_atomically
@@ -42,7 +40,6 @@ from ocr_schema.disk import write_atomically
 logger = logging.getLogger(__name__)
 
 _ROWS_PER_UNIT = 1000
-_END_TOKEN = re.compile(r"(<\|im_end\|>|<\|endoftext\|>|<\|eot_id\|>|<end_of_utterance>|</s>)\s*\Z")
 
 _Unit = tuple[int, list[tuple[dict[str, Any], dict[int, Prediction]]]]
 
@@ -154,7 +151,7 @@ def _ids_by_shard(view: View, split: str) -> dict[Path, list[str]]:
 
 def _score_all(given: Predictions, file: Path, shards: dict[Path, list[str]], workers: Workers) -> list[ScoredAnswer]:
     answered = {path: own for path, ids in shards.items() if (own := [row_id for row_id in ids if row_id in given])}
-    markup: Counter[bool] = Counter()
+    markup = MarkupSurvey()
 
     def rows() -> Iterator[tuple[dict[str, Any], dict[int, Prediction]]]:
         for path, ids in answered.items():
@@ -162,8 +159,8 @@ def _score_all(given: Predictions, file: Path, shards: dict[Path, list[str]], wo
                 columns = [name for name in ScoredAnswer.VIEW_COLUMNS if name in shard.collect_schema()]
                 table = shard.select(columns).filter(pl.col("id").is_in(ids)).collect()
             for row in table.iter_rows(named=True):
-                if lacks_markup("", truth := truth_of(row)):
-                    markup.update(lacks_markup(one.prediction or "", truth) for one in given[row["id"]].values())
+                for one in given[row["id"]].values():
+                    markup.add(row, one.prediction)
                 yield row, given[row["id"]]
 
     waiting = rows()
@@ -171,10 +168,8 @@ def _score_all(given: Predictions, file: Path, shards: dict[Path, list[str]], wo
     total = -(-sum(map(len, answered.values())) // _ROWS_PER_UNIT)
     scored = dict(map_units(workers, _score_unit, units, total=total, step=f"scoring {file.name}"))
     answers = [answer for number in sorted(scored) for answer in scored[number]]
-    if markup[True] and not markup[False]:
-        logger.warning("No answer in %s has the box or cell tokens of its truth. Were special tokens dropped?", file)
-    if ended := sum(bool(_END_TOKEN.search((answer.prediction or "")[-64:])) for answer in answers):
-        logger.warning("%d answers in %s keep their end token, which is scored as text. Cut it off.", ended, file)
+    for warning in markup.warnings():
+        logger.warning("%s: %s", file, warning)
     return answers
 
 

@@ -24,9 +24,9 @@ from ocr_rewards.formats import FormatError
 from ocr_rewards.formats.layout import PAGE_SIDE, read_layout
 from ocr_schema import CATEGORIES, TASKS, tables
 from ocr_schema.configs.source import DatasetConfig
+from ocr_schema.tasks import TASK_KINDS
 
 _STOPPING = {"malformed": SampleError, "unreadable_image": UnreadableImageError}
-_CATEGORY_OF = {"text": "text", "table": "table", "formula": "equation", "diagram": "image", "seal": "seal"}
 
 
 def make_document(entries: Sequence[Entry], config: DatasetConfig) -> Document:
@@ -135,7 +135,7 @@ class _Builder:
             "checks": json.dumps(example.checks, ensure_ascii=False) if example.checks else None,
             "answer": example.answer,
         }
-        about = _CATEGORY_OF.get(task), example.subcategory, example.language, example.flags
+        about = TASK_KINDS[task].category, example.subcategory, example.language, example.flags
         answers = example.question, example.agreement, self._worse_answer(example, label)
         return self._document.records.append(Record(task, page_index, target, *about, *answers))
 

@@ -1,15 +1,23 @@
 """A new data root, with commented configs and two small sources to try them on."""
 
-import shutil
+import re
 from pathlib import Path
 
 from ocr_data.errors import DataError
+from ocr_data.starter.own_data import config_value
 from ocr_data.synth import draw_word_pages, synthesize_pages
+from ocr_schema import load_profile
 
 
-def init_data_root(root: Path) -> list[Path]:
-    """Make a data root, and return the paths of its configs. No file of the user's is replaced."""
-    configs = {root / "configs" / path.name: path for path in sorted(Path(__file__).parent.glob("*.yaml"))}
+def init_data_root(root: Path, *, profile: str | None = None) -> list[Path]:
+    """Make a data root, and return the paths of its configs. No file of the user's is replaced.
+
+    A `profile` goes into each view whose task it can write.
+    """
+    texts = {path.name: path.read_text(encoding="utf-8") for path in sorted(Path(__file__).parent.glob("*.yaml"))}
+    if profile:
+        texts = {name: _with_profile(text, profile) for name, text in texts.items()}
+    configs = {root / "configs" / name: text for name, text in texts.items()}
     words, pages = root / "sources" / "Sample", root / "sources" / "Pages"
     if taken := [path for path in (words, pages, *configs) if path.exists()]:
         raise DataError(f"{taken[0]} is already there. Choose another folder, or remove it.")
@@ -17,6 +25,13 @@ def init_data_root(root: Path) -> list[Path]:
         (root / folder).mkdir(parents=True, exist_ok=True)
     draw_word_pages(words)
     synthesize_pages(pages, count=6, dpi=120)
-    for path, template in configs.items():
-        shutil.copyfile(template, path)
+    for path, text in configs.items():
+        path.write_text(text, encoding="utf-8")
     return list(configs)
+
+
+def _with_profile(config: str, profile: str) -> str:
+    line, task = f"prompt_profile: {config_value(profile)}", re.search(r"- task: (\w+)", config)
+    if task is None or task[1] not in load_profile(profile).target_serialization:
+        return config
+    return re.sub(r"(?m)^prompt_profile: .*", lambda _: line, config)

@@ -11,12 +11,13 @@ from ocr_data.errors import DataError
 from ocr_data.sources.data_files import data_files
 from ocr_data.starter.recognise import recognise
 from ocr_data.starter.trial import Trial, try_source
-from ocr_schema import SourceConfig, ids
+from ocr_schema import SourceConfig, ids, load_profile, profile_names
 from ocr_schema.configs.rows import SplitPolicy
 from ocr_schema.configs.source import DatasetConfig, config_type
 from ocr_schema.disk import write_atomically
+from ocr_schema.tasks import CROP_TRANSCRIPTS
 
-_CROP_TASKS = ("layout", "text", "table", "formula")
+_CROP_TASKS = ("layout", *CROP_TRANSCRIPTS)
 _COMMENTS = {
     "task": "What the labels are: page (Markdown of a whole page), text, table or formula.",
     "dollar_maths": r"The labels have maths between dollar signs, which is stored as \( \).",
@@ -30,7 +31,8 @@ paths:
   canonical_root: ../canonical
   view_root: ../views/{view}
 
-# The prompts and label formats: mineru2.5 for crops, olmocr for whole pages, default, or a file of your own.
+# What the model expects: its prompts, label formats and images. Give a file of your own, or one of:
+# {profiles}
 prompt_profile: {profile}
 
 include:
@@ -61,12 +63,14 @@ class DatasetSetup:
     """What was passed over, or will stop the export."""
 
 
-def init_from_dataset(root: Path, dataset: str | Path, *, name: str | None = None) -> DatasetSetup:
+def init_from_dataset(
+    root: Path, dataset: str | Path, *, name: str | None = None, profile: str | None = None
+) -> DatasetSetup:
     """Recognise a folder, a file or an `hf://` address, and write its two configs into the data root `root`.
 
-    The dataset stays where it is, and no file is replaced.
+    The dataset stays where it is, and no file is replaced. Without a `profile`, one that fits the tasks is chosen.
     """
-    location = str(dataset)
+    location, chosen = str(dataset), profile and config_value(profile)
     guess = recognise(location)
     keys = {"dataset_name": name or _name_of(location)} | guess.keys
     name, adapter = (config := _config(keys)).dataset_name, config.adapter
@@ -76,10 +80,17 @@ def init_from_dataset(root: Path, dataset: str | Path, *, name: str | None = Non
         trial = try_source(_config(keys), location)
     if adapter in ("pairs", "hybrid_message") and trial.has_dollar_maths:
         keys["dollar_maths"] = True
-    tasks = _view_tasks(adapter, trial)
+    tasks, left_out = _view_tasks(adapter, trial), []
+    if profile:
+        tasks, left_out = _tasks_of_profile(profile, tasks, trial)
     stage = "eval" if config.benchmark else "rlvr" if adapter == "teacher-answers" else "sft"
     view = _VIEW.format(
-        view=f"{name}_{stage}", stage=stage, profile=_profile(tasks), tasks=", ".join(tasks), name=json.dumps(name)
+        view=f"{name}_{stage}",
+        stage=stage,
+        profile=chosen or _profile(tasks),
+        profiles=", ".join(profile_names()),
+        tasks=", ".join(tasks),
+        name=json.dumps(name),
     )
     if not config.benchmark:
         upstream = "  upstream: true # keep the dataset's own\n" * _has_own_splits(config, trial)
@@ -95,6 +106,10 @@ def init_from_dataset(root: Path, dataset: str | Path, *, name: str | None = Non
     for path, text in files.items():
         write_atomically(path, text.encode())
     notes = guess.notes + [f"The export will stop here, unless given --skip-errors: {e}" for e in trial.errors[:3]]
+    if left_out:
+        notes.append(
+            f"The profile {profile} has no label format for {', '.join(left_out)}, so the view leaves that out."
+        )
     if len(trial.documents) == 1 and not config.benchmark:
         notes.append("There is one document, so nothing is held out. To split its pages, set split_policy.level: page.")
     source_config, view_config = files
@@ -146,6 +161,28 @@ def _view_tasks(adapter: str, trial: Trial) -> tuple[str, ...]:
     may_hold_any = adapter in ("mineru", "hybrid_message", "unirec", "pairs") and trial.tasks.keys() & _CROP_TASKS
     others = [task for task in ("page", "question") if task in trial.tasks]
     return (*(task for task in _CROP_TASKS if may_hold_any or task in trial.tasks), *others) or tuple(trial.tasks)
+
+
+def _tasks_of_profile(name: str, found: tuple[str, ...], trial: Trial) -> tuple[tuple[str, ...], list[str]]:
+    """Return the tasks that the profile can write, and the others that the dataset has."""
+    profile = load_profile(name)
+    has_regions = "layout" in trial.tasks and trial.tasks.keys() & set(CROP_TRANSCRIPTS)
+    if profile.reads_pages == "whole" and has_regions and "layout" not in profile.target_serialization:
+        found = tuple(dict.fromkeys("page" if task == "layout" else task for task in found))
+    tasks = tuple(task for task in found if task in profile.target_serialization)
+    if not any(task in trial.tasks or task == "page" for task in tasks):
+        raise DataError(
+            f"The dataset has {', '.join(trial.tasks)}, and the profile {name} writes only "
+            f"{', '.join(profile.target_serialization)}. Choose another --profile."
+        )
+    return tasks, [task for task in found if task not in tasks and task in trial.tasks]
+
+
+def config_value(profile: str) -> str:
+    """Try that a profile loads, and return it as a config names it."""
+    load_profile(profile)
+    is_file = profile.endswith((".yaml", ".yml"))
+    return json.dumps(str(Path(profile).absolute()), ensure_ascii=False) if is_file else profile
 
 
 def _profile(tasks: tuple[str, ...]) -> str:

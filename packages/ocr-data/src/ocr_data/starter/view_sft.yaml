@@ -5,7 +5,7 @@ stage: sft # sft, rlvr or eval
 paths:
   view_root: views/sample_sft
 
-# The prompts, label formats and crop rules: mineru2.5, default, or a YAML file of your own.
+# What the model expects: its prompts, label formats and images. Give a profile's name, or a YAML file of your own.
 prompt_profile: mineru2.5
 
 include:

@@ -1,6 +1,7 @@
 """Write a view as the `messages` and `images` records that ms-swift and LLaMA-Factory read."""
 
 import json
+import logging
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from hashlib import sha256
@@ -16,6 +17,8 @@ from ocr_data.errors import DataError
 from ocr_data.views.layout import check_shards_are_whole, damaged_shard, settled_view
 from ocr_schema import SPLITS, DataRoots, View
 from ocr_schema.disk import write_atomically
+
+logger = logging.getLogger(__name__)
 
 Trainer = Literal["ms-swift", "llama-factory"]
 
@@ -50,6 +53,12 @@ def write_messages(
         check_shards_are_whole(opened)
         if folder.is_file() or (any(folder.glob("*")) and not (folder / _MARK).exists()):
             raise DataError(f"{folder} holds other files. Give a new or empty folder.")
+        tasks = {count.task for count in opened.manifest.row_counts}
+        for task, options in opened.profile.processor.items() if opened.profile else ():
+            if options and task in tasks:
+                logger.warning(
+                    "The records do not hold %s's processor options. Set them in %s: %s", task, trainer, options
+                )
         write_atomically(folder / _MARK, b"")
         files, rows = {split: folder / f"{split}.jsonl" for split in opened.manifest.splits}, {}
         for split, path in files.items():

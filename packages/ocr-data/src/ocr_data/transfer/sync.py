@@ -15,6 +15,7 @@ from ocr_data.units.staging import is_our_part
 from ocr_data.views.layout import image_references, settled_view
 from ocr_schema import ConfigError, DataRoots, StoreError, View, ViewManifest
 from ocr_schema.manifests import REMEDY, StoredFile
+from ocr_schema.profiles.profile import PROFILES_FILE
 from ocr_schema.stored import parse_stored
 
 
@@ -69,6 +70,10 @@ def sync_view(
             result.count(was_copied)
             on_progress("shards", done, len(files))
         _copy(origin, target, View.CONFIG)
+        if origin.sha256(PROFILES_FILE):
+            _copy(origin, target, PROFILES_FILE)
+        elif target.sha256(PROFILES_FILE):
+            target.remove(PROFILES_FILE)
         content = manifest.model_copy(update={"image_root": ".", "canonical_root": None}).to_bytes()
         target.write(View.MANIFEST, BytesIO(content), hashlib.sha256(content).hexdigest())
         for name in unused | (set(target.parts()) - {file.path for file in files}):

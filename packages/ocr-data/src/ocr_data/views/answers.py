@@ -4,16 +4,15 @@ import json
 import re
 from typing import Any, NamedTuple
 
-from ocr_data.views.labels import CHAT_TOKENS, MEDIA_TOKENS, SERIALIZERS, PageFrame, WholePage
 from ocr_data.views.page_checks import derive_checks
-from ocr_data.views.profile import render_prompt
-from ocr_data.views.recipe import BOXED_REWARD, CHECKS_REWARD, PAGE_REWARD, TaskRecipe
+from ocr_data.views.prompts import render_prompt
+from ocr_data.views.recipe import BOXED_REWARD, CHECKS_REWARD, TaskRecipe
 from ocr_rewards import Reward, RewardError
-from ocr_rewards.formats import FormatError
+from ocr_rewards.formats import FormatError, Frame, Page
+from ocr_rewards.formats.dialect import WHOLE_IMAGE
 from ocr_schema import Stage
 
 _UNDRAWABLE = re.compile("[\x00-\x08\x0b\x0e-\x1f\ufffd]")
-_NO_PAGE = PageFrame(0, 0, False, {})
 
 
 class Answer(NamedTuple):
@@ -26,19 +25,17 @@ class Answer(NamedTuple):
     """An image of one colour is no fault here."""
 
 
-def transcript(recipe: TaskRecipe, target: Any, frame: PageFrame) -> Answer:
+def transcript(recipe: TaskRecipe, target: Any, frame: Frame) -> Answer:
     """Each of these functions raises `FormatError` for a record that cannot be a row."""
     label, repair = write_label(recipe, target, frame)
-    _check_visible(label)
+    _check_visible(target if isinstance(target, str) else label)
     assert recipe.reward is not None
     return Answer(recipe.user_prompt, label, label, recipe.reward, repair)
 
 
-def whole_page(
-    recipe: TaskRecipe, stage: Stage, page: WholePage | None, checks: str | None, frame: PageFrame
-) -> Answer:
+def whole_page(recipe: TaskRecipe, stage: Stage, page: Page | None, checks: str | None, frame: Frame) -> Answer:
     is_checked = stage == "rlvr" or (stage == "eval" and checks is not None)
-    reward = recipe.reward or (CHECKS_REWARD if is_checked else PAGE_REWARD)
+    reward = recipe.reward_or(CHECKS_REWARD if is_checked else recipe.format.reward)
     profiles = Reward.parse(reward).weights
     if page is None:
         if checks is None or list(profiles) != [CHECKS_REWARD]:
@@ -55,12 +52,12 @@ def whole_page(
     return Answer(recipe.user_prompt, label, truth, reward, may_be_blank=not page.markdown.strip())
 
 
-def reply(recipe: TaskRecipe, question: str, text: str, boxed: str | None, frame: PageFrame | None) -> Answer:
+def reply(recipe: TaskRecipe, question: str, text: str, boxed: str | None, frame: Frame | None) -> Answer:
     label = write_label(recipe, text, frame)[0]
-    _check_visible(label)
-    if token := next((token for token in MEDIA_TOKENS + CHAT_TOKENS if token in question), None):
+    _check_visible(text)
+    if token := next((token for token in recipe.chat_tokens if token in question), None):
         raise FormatError("reserved_token", f"The question holds {token}.")
-    reward = recipe.reward or (str(Reward()) if boxed is None else BOXED_REWARD)
+    reward = recipe.reward_or(recipe.format.reward if boxed is None else BOXED_REWARD)
     truth = label
     if is_boxed := BOXED_REWARD in Reward.parse(reward).weights:
         if boxed is None:
@@ -70,8 +67,8 @@ def reply(recipe: TaskRecipe, question: str, text: str, boxed: str | None, frame
     return Answer(prompt, label, truth, reward)
 
 
-def write_label(recipe: TaskRecipe, target: Any, frame: PageFrame | None) -> tuple[str, str | None]:
-    label = SERIALIZERS[recipe.target_format].write(target, frame or _NO_PAGE)
+def write_label(recipe: TaskRecipe, target: Any, frame: Frame | None) -> tuple[str, str | None]:
+    label = recipe.format.write(target, frame or WHOLE_IMAGE)
     if token := recipe.reserved_token_pattern.search(label.text):
         raise FormatError("reserved_token", f"The label holds {token[0]}.")
     if character := _UNDRAWABLE.search(label.text):

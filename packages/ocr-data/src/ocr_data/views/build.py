@@ -16,12 +16,15 @@ from ocr_data.units.publish import publish, sole_writer
 from ocr_data.units.staging import Staging, add_up, is_our_part
 from ocr_data.units.workers import Workers, map_units
 from ocr_data.views.build_unit import ViewReceipt, ViewUnit, build_unit, finished_receipt
+from ocr_data.views.keys import key_text
 from ocr_data.views.layout import VIEW_FOLDERS, view_staging
 from ocr_data.views.mixture import write_order
-from ocr_data.views.origin import config_file, config_hash, remember_config_file
+from ocr_data.views.origin import config_file, config_hash, how_it_is_served, remember_config_file
 from ocr_data.views.plan import ViewPlan, merge_row_counts, no_rows_error, planned, view_paths
 from ocr_schema import FORMAT_VERSION, SPLITS, View, ViewConfig, ViewManifest, ids
 from ocr_schema.configs.loading import CONFIG_VERSION
+from ocr_schema.profiles.profile import PROFILES_FILE, StoredProfiles
+from ocr_schema.tasks import CROP_TRANSCRIPTS
 
 logger = logging.getLogger(__name__)
 
@@ -70,7 +73,11 @@ def build_view(
             fingerprint = ids.fingerprint([manifest.fingerprint, mixture.order.sha256, mixture.contiguous])
             manifest = manifest.model_copy(update={"mixture": mixture, "fingerprint": fingerprint})
             files.append(mixture.order)
-        documents = {root / View.CONFIG: _resolved_config(config, plan), root / View.MANIFEST: manifest.to_bytes()}
+        documents = {
+            root / View.CONFIG: _resolved_config(config, plan),
+            root / PROFILES_FILE: StoredProfiles(by_view={manifest.name: plan.recipe.profile}).to_bytes(),
+            root / View.MANIFEST: manifest.to_bytes(),
+        }
         publish(staging, files, documents, VIEW_FOLDERS)
         remember_config_file(root, config)
     _warn_of_surprises(config, plan, manifest)
@@ -133,11 +140,11 @@ def _run_units(plan: ViewPlan, staging: Staging, *, recut: bool) -> tuple[list[V
 def _inputs(unit: ViewUnit) -> list[object]:
     selection = unit.selection
     read = {"documents", "pages", "regions", "assets", *selection.tasks}
-    read |= {"layout", "text", "table", "formula"} if "page" in selection.tasks else set()
+    read |= {"layout", *CROP_TRANSCRIPTS} if "page" in selection.tasks else set()
     # A part's name ends with the hash of its content.
     parts = [path.name for table, path in selection.files.items() if table in read]
     recipe = replace(unit.recipe, tasks={task: unit.recipe.tasks[task] for task in selection.tasks})
-    return [sorted(parts), repr((replace(selection, files={}), recipe))]
+    return [sorted(parts), key_text((replace(selection, files={}), recipe))]
 
 
 def _report_failures(receipts: list[ViewReceipt], *, skip_failure: bool) -> None:
@@ -159,8 +166,9 @@ def _manifest(config: ViewConfig, plan: ViewPlan, receipts: list[ViewReceipt]) -
     by_folder = {folder: tuple(file for file in files if file.path.startswith(f"{folder}/")) for folder in VIEW_FOLDERS}
     splits = {split: by_folder[split] for split in SPLITS if by_folder[split]}
     image_root = os.path.relpath(canonical_root.parent.resolve(), root.resolve())
+    hashes = {split: [file.sha256 for file in shards] for split, shards in splits.items()}
     return ViewManifest(
-        fingerprint=ids.fingerprint({split: [file.sha256 for file in shards] for split, shards in splits.items()}),
+        fingerprint=ids.fingerprint({**hashes, **how_it_is_served(plan.recipe)}),
         name=plan.recipe.view_name,
         stage=plan.recipe.stage,
         image_mode=plan.recipe.image_mode,

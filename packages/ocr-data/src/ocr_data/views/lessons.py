@@ -1,6 +1,7 @@
 """From a model's scored answers, find the records that it can still learn from."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,10 +11,10 @@ import pyarrow.parquet as pq
 
 from ocr_data.scoring.predictions import refuse_newer_scores
 from ocr_data.units.workers import Workers, map_units
-from ocr_data.views.labels import CHAT_TOKENS, MEDIA_TOKENS
 from ocr_data.views.selection import Lesson, Selection
 from ocr_schema import ConfigError
 from ocr_schema.configs.rows import ScoreFilter
+from ocr_schema.profiles.profile import MEDIA_TOKENS
 
 _COLUMNS = ("canonical_record_id", "prediction", "score", "finish_reason")
 _REMEDY = "Give the scored Parquet file that `ocr-data score-predictions` writes."
@@ -21,9 +22,14 @@ _NOISE = 1e-9
 
 
 def apply_scores(
-    selections: list[Selection], scores: ScoreFilter, workers: Workers, *, keep_answers: bool
+    selections: list[Selection],
+    scores: ScoreFilter,
+    workers: Workers,
+    chat_tokens: Sequence[str],
+    *,
+    keep_answers: bool,
 ) -> list[Selection]:
-    lessons, scored = _read_lessons(scores, keep_answers), list(selections)
+    lessons, scored = _read_lessons(scores, chat_tokens, keep_answers), list(selections)
     for at, record_ids in map_units(workers, _record_ids, enumerate(selections), total=len(selections), step="scores"):
         scored[at] = replace(selections[at], scored={id_: lessons[id_] for id_ in record_ids if id_ in lessons})
     if selections and not any(selection.scored for selection in scored):
@@ -44,13 +50,13 @@ def _record_ids(job: tuple[int, Selection]) -> tuple[int, list[str]]:
     return at, sorted(selection.records().select("record_id").collect().to_series())
 
 
-def _read_lessons(scores: ScoreFilter, keep_answers: bool) -> dict[str, Lesson | None]:
+def _read_lessons(scores: ScoreFilter, chat_tokens: Sequence[str], keep_answers: bool) -> dict[str, Lesson | None]:
     try:
         refuse_newer_scores(scores.file, pq.read_schema(scores.file))
         answers = pl.scan_parquet(scores.file, glob=False, hive_partitioning=False)
         if missing := [name for name in _COLUMNS if name not in answers.collect_schema()]:
             raise ConfigError(f"scores.file: {scores.file} has no column {missing[0]!r}. {_REMEDY}")
-        extremes = _extremes(answers, keep_answers).collect()
+        extremes = _extremes(answers, chat_tokens, keep_answers).collect()
     except (OSError, pa.ArrowException, pl.exceptions.PolarsError) as error:
         raise ConfigError(f"scores.file: cannot read {scores.file} ({str(error)[:200]}). {_REMEDY}") from None
     against_label = scores.pair == "label_worst"
@@ -67,15 +73,17 @@ def _read_lessons(scores: ScoreFilter, keep_answers: bool) -> dict[str, Lesson |
     return lessons
 
 
-def _extremes(answers: pl.LazyFrame, keep_answers: bool) -> pl.LazyFrame:
+def _extremes(answers: pl.LazyFrame, chat_tokens: Sequence[str], keep_answers: bool) -> pl.LazyFrame:
     """Return each record's number of answers, its highest and lowest score, and the answers that got them."""
     score, text = pl.col("score"), pl.col("prediction")
     answers = answers.filter(score.is_not_null() & score.is_not_nan())  # a failed request says nothing of the model
     is_fit = pl.lit(True) | score.is_null()
     if keep_answers:
-        answers = answers.filter(~text.str.contains_any([*MEDIA_TOKENS, *CHAT_TOKENS]))
+        answers = answers.filter(~text.str.contains_any([*MEDIA_TOKENS, *chat_tokens]))
         # Preferring an answer that was cut off would teach the model to stop there.
         is_fit = pl.col("finish_reason").cast(pl.String).ne_missing("length")
+        if "keeps_format" in answers.collect_schema():  # an evaluation forgives a broken format, and training must not
+            is_fit &= pl.col("keeps_format").ne_missing(False)
     else:
         answers = answers.with_columns(prediction=pl.lit(""))
     return (

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from ocr_data.views.keys import key_text
 from ocr_data.views.layout import view_staging
 from ocr_data.views.lessons import scores_digest
 from ocr_data.views.overlaps.decontamination import benchmark_fingerprint
@@ -10,12 +11,22 @@ from ocr_data.views.recipe import Recipe, resolve_recipe
 from ocr_schema import DataRoots, OcrError, View, ViewConfig, ids, load_view_config
 from ocr_schema.disk import write_atomically
 
+_SERVING_KEYS = ("processor", "decoding")
+
 
 def config_hash(config: ViewConfig, recipe: Recipe) -> str:
     scores = config.scores and (config.scores.pair, config.scores.min_margin, scores_digest(config.scores.file))
     benchmarks = [(Path(name).name, benchmark_fingerprint(name, *view_paths(config))) for name in config.decontaminate]
     choice = config.include, config.exclude, config.sample, scores, benchmarks, config.task_mixture
-    return ids.fingerprint(repr((recipe, *choice)))
+    served = (serving,) if (serving := how_it_is_served(recipe)) else ()
+    return ids.fingerprint(key_text((recipe, *choice, *served)))
+
+
+def how_it_is_served(recipe: Recipe) -> dict[str, object]:
+    """Return what changes no row, and yet changes what a model sees or answers."""
+    values = recipe.profile.model_dump()
+    chosen = {key: {task: values[key][task] for task in recipe.tasks if values[key].get(task)} for key in _SERVING_KEYS}
+    return {key: by_task for key, by_task in chosen.items() if by_task}
 
 
 def remember_config_file(view_root: Path, config: ViewConfig) -> None:

@@ -8,9 +8,8 @@ from itertools import pairwise
 from typing import Any, TypeVar
 
 from ocr_data.page_markdown import HTML_TABLE, without_delimiters
-from ocr_data.views.labels import WholePage
 from ocr_rewards import RewardError, check_page
-from ocr_rewards.formats import FormatError
+from ocr_rewards.formats import FormatError, Page
 from ocr_rewards.formats.latex import find_formulas
 from ocr_rewards.formats.table import Table, read_html, read_markdown
 
@@ -27,7 +26,7 @@ _PIPE_OR_HTML = ((HTML_TABLE, read_html), (_PIPE_TABLE, read_markdown))
 _BREAK = re.compile(r"\n|<[^<>]*>|!\[[^\[\]]*\]\([^()]*\)|[*_`#]|(?<=[.!?])\s|(?<=[。！？])")
 
 
-def derive_checks(page: WholePage) -> list[Check]:
+def derive_checks(page: Page) -> list[Check]:
     """Return checks of text, running heads, order, table neighbours and formulas, all of which the page passes."""
     if not any(map(str.isalnum, page.markdown)):
         return [{"type": "baseline", "max_length": 0}]

@@ -9,6 +9,7 @@ import polars as pl
 
 from ocr_data.images.headers import PageImage
 from ocr_schema import Source, StoreError, tables
+from ocr_schema.tasks import CROP_TRANSCRIPTS
 
 STORED_LABEL = pl.coalesce(pl.col("target").struct.field("text", "latex", "html"))
 SUBJECT = pl.coalesce("page_id", "document_id").alias("subject")
@@ -37,7 +38,7 @@ class Part:
 
     def labelled_regions(self) -> pl.LazyFrame:
         """Return the regions in reading order, each with its transcript as `label`, if it has one."""
-        records = pl.concat([self.scan(task) for task in ("text", "table", "formula")])
+        records = pl.concat([self.scan(task) for task in CROP_TRANSCRIPTS])
         labels = records.select("region_id", "language", label=STORED_LABEL)
         return self.scan("regions").join(labels, on="region_id", how="left").sort("page_id", "reading_order")
 

@@ -61,7 +61,8 @@ def planned(config: ViewConfig, workers: Workers | None) -> Iterator[ViewPlan]:
         if config.task_mixture:
             _check_mixture_early(config, selections)
         if config.scores:
-            selections = apply_scores(selections, config.scores, workers, keep_answers=config.stage == "preference")
+            tokens, is_paired = recipe.profile.chat_tokens, config.stage == "preference"
+            selections = apply_scores(selections, config.scores, workers, tokens, keep_answers=is_paired)
         for rule in config.sample:
             selections = apply_sample(selections, rule, workers)
         if config.decontaminate:

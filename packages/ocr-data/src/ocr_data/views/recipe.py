@@ -1,18 +1,24 @@
 """A view's config and profile, resolved into what each task's rows look like."""
 
+import logging
 import re
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
+from pathlib import Path
 
 from ocr_data.images.shapes import CropRule
-from ocr_data.views.labels import CHAT_TOKENS, MEDIA_TOKENS, MINERU_TOKENS, SERIALIZERS
-from ocr_data.views.profile import Profile, load_profile, render_prompt
+from ocr_data.views.prompts import prompt_template, render_prompt
 from ocr_rewards import Reward, RewardError
-from ocr_schema import TASKS, ConfigError, Stage, Task, ViewConfig
+from ocr_rewards.formats import FormatError, LabelFormat, label_format
+from ocr_rewards.formats.registry import built_in_formats
+from ocr_schema import TASKS, ConfigError, Profile, Stage, Task, ViewConfig, load_profile, profile_names
 from ocr_schema.closed_model import did_you_mean
+from ocr_schema.configs.images import ImageTransform
 from ocr_schema.configs.rows import SplitPolicy
-from ocr_schema.configs.view import ImageTransform
+from ocr_schema.profiles.profile import MEDIA_TOKENS
 from ocr_schema.vocabulary import ImageMode
+
+logger = logging.getLogger(__name__)
 
 PAGE_REWARD, CHECKS_REWARD, BOXED_REWARD = "page_markdown_v1", "unit_tests_v1", "boxed_answer_v1"
 
@@ -30,6 +36,17 @@ class TaskRecipe:
     crop_rule: CropRule
     reward: str | None
     """None where each row's truth decides."""
+    label_template: str | None = None
+    chat_tokens: tuple[str, ...] = field(default=(), compare=False)
+    """Those of `reserved_tokens` that may not stand in a question either."""
+
+    @property
+    def format(self) -> LabelFormat:
+        return label_format(self.target_format, self.label_template)
+
+    def reward_or(self, default: str) -> str:
+        """Return the task's reward as a row stores it, given the one that fits the row's truth."""
+        return self.reward or _told_the_format(default, self.target_format, self.label_template)
 
     @cached_property
     def reserved_token_pattern(self) -> re.Pattern[str]:
@@ -38,7 +55,7 @@ class TaskRecipe:
 
 @dataclass(frozen=True)
 class Recipe:
-    """All that decides a row's content. Its `repr` goes into each unit's key."""
+    """All that decides a row's content. It goes into each unit's key."""
 
     view_name: str
     stage: Stage
@@ -51,18 +68,20 @@ class Recipe:
     drop_blank: bool
     rows_per_shard: int | None
     max_shard_bytes: int
+    profile: Profile = field(compare=False)
+    """With the view's own changes. What it does to rows is in `tasks`."""
 
 
 def resolve_recipe(config: ViewConfig) -> Recipe:
     assert config.name is not None
-    profile_name, profile = load_profile(config)
+    profile_name, profile = _resolve_profile(config)
     for task, name in config.target_serialization.items():
-        _check_serializer(task, name)
-    formats = profile.target_serialization | config.target_serialization
+        _check_format(task, name, None)
+    formats = profile.target_serialization
     included = {task for rule in config.include for task in rule.tasks or formats}
     if without_format := sorted(included - formats.keys()):
         task = without_format[0]
-        *_, plainest = (name for name, serializer in SERIALIZERS.items() if task in serializer.tasks)
+        plainest = built_in_formats(task)[-1]
         raise ConfigError(
             f"The profile {profile_name} has no label format for {task}. Choose another prompt_profile, or to train "
             f"on the stored label add `target_serialization: {{{task}: {plainest}}}`."
@@ -79,21 +98,37 @@ def resolve_recipe(config: ViewConfig) -> Recipe:
         drop_blank=config.image_policy.filter.drop_blank,
         rows_per_shard=config.shard_policy.rows_per_shard,
         max_shard_bytes=config.shard_policy.max_shard_mb * 10**6,
+        profile=profile,
     )
 
 
+def _resolve_profile(config: ViewConfig) -> tuple[str, Profile]:
+    """Return the view's profile with its name. The view's own formats and transforms replace the profile's."""
+    base = config.model_family if config.model_family and config.model_family in profile_names() else "default"
+    if config.model_family not in (None, base) and not config.prompt_profile:
+        hint = did_you_mean(str(config.model_family), profile_names())
+        logger.warning("model_family %r has no profile, so `default` is used. %s", config.model_family, hint)
+    chosen = config.prompt_profile or base
+    profile = load_profile(chosen, base=base)
+    changes = {key: getattr(profile, key) | getattr(config, key) for key in ("target_serialization", "image_transform")}
+    return Path(chosen).stem if chosen.endswith((".yaml", ".yml")) else chosen, profile.model_copy(update=changes)
+
+
 def _task_recipe(task: Task, config: ViewConfig, profile: Profile) -> TaskRecipe:
-    target_format = config.target_serialization.get(task) or profile.target_serialization[task]
-    _check_serializer(task, target_format)
-    reserved = MEDIA_TOKENS + CHAT_TOKENS + (MINERU_TOKENS if task != "layout" else ())
-    if not SERIALIZERS[target_format].has_own_markup:
+    target_format, label_template = profile.target_serialization[task], profile.label_template.get(task)
+    own_format = _check_format(task, target_format, label_template)
+    reserved = MEDIA_TOKENS + profile.chat_tokens + (profile.layout_tokens if task != "layout" else ())
+    if not own_format.tokens:
         reserved += profile.reserved_tokens
-    transform = config.image_transform.get(task) or profile.image_transform.get(task) or ImageTransform()
+    transform = profile.image_transform.get(task) or ImageTransform()
+    if transform.wrap_line and task != "text":
+        raise ConfigError(f"image_transform.{task}: wrap_line would cut a {task} apart. Use it for text alone.")
     limits = {} if task == "layout" else profile.crop.model_dump()
     try:
-        template = profile.template(task)
+        template = prompt_template(profile, task)
     except ConfigError as error:
         raise ConfigError(f"prompt_profile {config.prompt_profile}: {error}") from None
+    reward = _reward(task, config, own_format)
     return TaskRecipe(
         system_prompt=profile.system_prompt,
         template=template,
@@ -102,26 +137,44 @@ def _task_recipe(task: Task, config: ViewConfig, profile: Profile) -> TaskRecipe
         target_format=target_format,
         layout_types=profile.layout_types if task == "layout" else {},
         reserved_tokens=reserved,
-        crop_rule=CropRule(**limits, **transform.model_dump(), format=config.image_policy.format),
-        reward=_reward(task, config),
+        crop_rule=CropRule(**limits, **dict(transform), format=config.image_policy.format),
+        reward=reward and _told_the_format(reward, target_format, label_template),
+        label_template=label_template,
+        chat_tokens=MEDIA_TOKENS + profile.chat_tokens,
     )
 
 
-def _reward(task: Task, config: ViewConfig) -> str | None:
+def _reward(task: Task, config: ViewConfig, own_format: LabelFormat) -> str | None:
     options = config.reward_payload.options_for(task)
-    if not (choice := config.reward_profile.by_task.get(task, config.reward_profile.default)):
-        return None if task in ("page", "question") else str(Reward(**options))  # type: ignore[arg-type]
-    weights = choice.weights
+    if choice := config.reward_profile.by_task.get(task, config.reward_profile.default):
+        weights, penalty = dict(choice.weights), choice.repetition_penalty
+    elif task in ("page", "question"):
+        return None
+    else:  # the formats of the first release keep their first default
+        natural = Reward() if own_format.is_scored_as_written else Reward.parse(own_format.reward)
+        weights, penalty = dict(natural.weights), natural.repetition_penalty
     if task == "page" and config.stage in ("sft", "preference"):  # whose rows hold a label, and no checks
         weights = {PAGE_REWARD if name == CHECKS_REWARD else name: weight for name, weight in weights.items()}
     try:
-        return str(Reward(weights, repetition_penalty=choice.repetition_penalty, **options))
+        return str(Reward(weights, repetition_penalty=penalty, **options))  # type: ignore[arg-type]
     except RewardError as error:
         raise ConfigError(f"reward_profile, for {task}: {error}") from None
 
 
-def _check_serializer(task: Task, name: str) -> None:
-    if name not in (choices := [choice for choice, serializer in SERIALIZERS.items() if task in serializer.tasks]):
-        raise ConfigError(
-            f"target_serialization.{task}: {name!r} is no format for {task}. {did_you_mean(name, choices)}"
-        )
+@cache
+def _told_the_format(reward: str, name: str, template: str | None) -> str:
+    if label_format(name, template).is_scored_as_written:
+        return reward
+    return str(replace(Reward.parse(reward), format=name, template=template))
+
+
+def _check_format(task: Task, name: str, template: str | None) -> LabelFormat:
+    try:
+        found = label_format(name, template)
+        Reward.parse(found.reward)
+    except (FormatError, RewardError) as error:
+        raise ConfigError(f"The label format for {task}: {error}") from None
+    if task not in found.tasks:
+        hint = did_you_mean(name, built_in_formats(task))
+        raise ConfigError(f"target_serialization.{task}: {name!r} is no format for {task}. {hint}")
+    return found

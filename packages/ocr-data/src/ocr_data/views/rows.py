@@ -17,12 +17,11 @@ from ocr_data.images.headers import PageImage
 from ocr_data.images.shapes import Cut, Size, breaks_the_processor
 from ocr_data.units.staging import RejectsTable
 from ocr_data.views import answers
-from ocr_data.views.labels import PageFrame, WholePage
 from ocr_data.views.part import STORED_LABEL
 from ocr_data.views.recipe import Recipe
 from ocr_data.views.selection import Selection
-from ocr_data.views.whole_pages import LabelledRegion, compose_page
-from ocr_rewards.formats import FormatError
+from ocr_data.views.whole_pages import LabelledRegion, compose_page, layout_regions
+from ocr_rewards.formats import FormatError, Frame, Page
 from ocr_schema import Task
 
 
@@ -137,14 +136,16 @@ class _RowMaker:
                 cut = Cut(round(box[0]), round(box[1]), round(box[2]), round(box[3]), record.rotation, own.crop_rule)
             else:
                 cut = Cut(0, 0, image.width, image.height, 0, own.crop_rule)
-            size = cut.size
-            frame = PageFrame(image.width, image.height, own.crop_rule.pad_to_square, own.layout_types)
+            size, frame = cut.size, own.crop_rule.frame(cut.upright_size)
         if record.task == "question" or frame is None:
             answer = answers.reply(own, record.question or "", record.text or "", record.answer, frame)
         elif record.task == "page":
-            answer = answers.whole_page(own, self._recipe.stage, self._page(record), record.checks, frame)
+            is_composed = record.elements or (own.format.needs_regions and record.page_id in self._pages_with_layout)
+            page = compose_page(self._regions_by_page[record.page_id]) if is_composed else _stored_page(record)
+            answer = answers.whole_page(own, self._recipe.stage, page, record.checks, frame)
         else:
-            answer = answers.transcript(own, record.elements or record.text or "", frame)
+            target = layout_regions(record.elements, own.layout_types) if record.elements else record.text or ""
+            answer = answers.transcript(own, target, frame)
         if size:
             _check_shape(size, self._recipe.max_aspect_ratio)
         pair = self._pair(record, answer.label, frame) if self._recipe.stage == "preference" else None
@@ -164,24 +165,19 @@ class _RowMaker:
             self._last_split = key, policy.split_of(key)
         return self._last_split[1]
 
-    def _page(self, record: _Record) -> WholePage | None:
-        if record.elements:
-            return compose_page(self._regions_by_page[record.page_id])
-        if record.text is None:
-            return None
-        facts = {key: value for key, value in (record.page_facts or {}).items() if value is not None}
-        return WholePage(record.text, record.language, **facts)
+    @cached_property
+    def _pages_with_layout(self) -> set[str]:
+        return set(self._selection.scan("layout").select("page_id").collect().to_series())
 
     @cached_property
     def _regions_by_page(self) -> dict[str | None, list[LabelledRegion]]:
-        side = pl.col("bbox").list.get
-        regions = self._selection.labelled_regions().with_columns(area=(side(2) - side(0)) * (side(3) - side(1)))
+        regions = self._selection.labelled_regions()
         by_page: dict[str | None, list[LabelledRegion]] = {}
         for page_id, *region in regions.select("page_id", *LabelledRegion._fields).collect().iter_rows():
             by_page.setdefault(page_id, []).append(LabelledRegion(*region))
         return by_page
 
-    def _pair(self, record: _Record, label: str, frame: PageFrame | None) -> tuple[str, str]:
+    def _pair(self, record: _Record, label: str, frame: Frame | None) -> tuple[str, str]:
         if self._selection.scored is not None:
             lesson = self._selection.scored[record.record_id]
             assert lesson is not None
@@ -189,12 +185,19 @@ class _RowMaker:
         elif record.rejected is None:
             raise FormatError("no_rejected_answer", "The source has none. To pair a model's answers, set `scores`.")
         else:
-            target = self._page(replace(record, text=record.rejected)) if record.task == "page" else record.rejected
+            target = _stored_page(replace(record, text=record.rejected)) if record.task == "page" else record.rejected
             own = self._recipe.tasks[record.task]
             chosen, rejected = label, answers.write_label(own, target, frame)[0]
         if chosen.strip() == rejected.strip():
             raise FormatError("equal_answers", "The chosen and the rejected answer are the same.")
         return chosen, rejected
+
+
+def _stored_page(record: _Record) -> Page | None:
+    if record.text is None:
+        return None
+    facts = {key: value for key, value in (record.page_facts or {}).items() if value is not None}
+    return Page(record.text, record.language, **facts)
 
 
 def _check_shape(size: Size, max_aspect_ratio: float) -> None:

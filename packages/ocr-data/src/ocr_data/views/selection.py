@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from ocr_data.views.part import Part, parts_of
 from ocr_schema import TASKS, Source, Task, ViewConfig, ids
 from ocr_schema.configs.rows import RowFilter, SampleRule, Where
+from ocr_schema.tasks import CROP_TRANSCRIPTS
 
 
 class Lesson(NamedTuple):
@@ -87,7 +88,7 @@ def select_parts(source: Source, config: ViewConfig, view_tasks: tuple[Task, ...
     wanted = {task for rule in include for task in rule.tasks or TASKS}
     # A view of all tasks would otherwise hold every word twice.
     composes_pages = view_tasks == ("page",) or any("page" in (rule.tasks or ()) for rule in include)
-    composes_pages &= any(source.manifest.report.task_records.get(task) for task in ("text", "table", "formula"))
+    composes_pages &= any(source.manifest.report.task_records.get(task) for task in CROP_TRANSCRIPTS)
     held_out_as = None
     if source.manifest.is_benchmark and not config.train_on_benchmarks:
         held_out_as = "val" if config.split_policy.val_ratio == 1 else "test"

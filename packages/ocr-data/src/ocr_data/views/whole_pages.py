@@ -1,16 +1,13 @@
 """Compose a page's Markdown from its regions, in reading order."""
 
-import re
 from collections import Counter
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
-from ocr_data.views.labels import WholePage
-from ocr_rewards.formats import FormatError
+from ocr_rewards.formats import FormatError, Page, Region
+from ocr_rewards.formats.page import HEADERS_AND_FOOTERS, write_page_markdown
 from ocr_schema import CATEGORIES
-
-_RUNNING_HEADS = ("header", "footer", "page_number", "aside_text")
-_TRANSCRIBED = ("text", "table", "formula")
+from ocr_schema.tasks import CROP_TRANSCRIPTS
 
 
 class LabelledRegion(NamedTuple):
@@ -18,13 +15,21 @@ class LabelledRegion(NamedTuple):
     label: str | None
     language: str | None
     rotation: int
-    area: float
+    bbox: list[float]
+
+    @property
+    def area(self) -> float:
+        return (self.bbox[2] - self.bbox[0]) * (self.bbox[3] - self.bbox[1])
+
+    def canonical(self) -> Region:
+        x0, y0, x1, y1 = self.bbox
+        return Region(self.category, (x0, y0, x1, y1), self.rotation, self.label)
 
 
-def compose_page(regions: Sequence[LabelledRegion]) -> WholePage:
+def compose_page(regions: Sequence[LabelledRegion]) -> Page:
     """Raise `FormatError` if a region has no label, since the page would teach a model to skip text."""
-    body = [region for region in regions if region.category not in _RUNNING_HEADS and CATEGORIES[region.category]]
-    written = [region for region in body if CATEGORIES[region.category] in _TRANSCRIBED]
+    body = [region for region in regions if region.category not in HEADERS_AND_FOOTERS and CATEGORIES[region.category]]
+    written = [region for region in body if CATEGORIES[region.category] in CROP_TRANSCRIPTS]
     if holes := [region.category for region in written if region.label is None]:
         raise FormatError("incomplete_page", f"{len(holes)} of its regions have no label, the first a {holes[0]}.")
     tasks, angles, languages = Counter[str | None](), Counter[int](), Counter[str]()
@@ -33,22 +38,19 @@ def compose_page(regions: Sequence[LabelledRegion]) -> WholePage:
         angles[region.rotation] += round(region.area)
         if region.language:
             languages[region.language] += len(region.label or "")
-    return WholePage(
-        markdown="\n\n".join(_block(region.category, region.label or "") for region in written),
+    return Page(
+        markdown=write_page_markdown(region.canonical() for region in written),
         language=max(languages, key=languages.__getitem__, default=None),
         rotation_correction=max(angles, key=angles.__getitem__, default=0),
         is_table=2 * tasks["table"] > tasks.total(),
         is_diagram=2 * tasks["diagram"] > tasks.total(),
-        running_heads=tuple(region.label for region in regions if region.category in _RUNNING_HEADS and region.label),
+        running_heads=tuple(
+            region.label for region in regions if region.category in HEADERS_AND_FOOTERS and region.label
+        ),
+        regions=tuple(region.canonical() for region in regions),
     )
 
 
-def _block(category: str, label: str) -> str:
-    if category == "title":
-        return label if re.match("#+ ", label) else f"# {' '.join(label.splitlines())}"
-    if category == "equation":
-        return f"\\[\n{label}\n\\]"
-    if category == "code" and not label.startswith("```"):
-        fence = "`" * max(3, 1 + max(map(len, re.findall("`+", label)), default=0))
-        return f"{fence}\n{label}\n{fence}"
-    return label
+def layout_regions(elements: Sequence[dict[str, Any]], types: Mapping[str, str]) -> list[Region]:
+    """Read a layout record's elements, with the model's own name for each category that has one."""
+    return [Region(types.get(one["label"], one["label"]), tuple(one["bbox"]), one["rotation"]) for one in elements]

@@ -1,15 +1,14 @@
 """One answer to one row of a view, with its score."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from hashlib import sha256
+from importlib.metadata import version
 from typing import Any, ClassVar
 
 from ocr_rewards.errors import RewardError
-from ocr_rewards.verl import compute_score
+from ocr_rewards.rows import score_row
 
-_MARKUP_TOKEN = re.compile(r"<\|(?:box|ref|rotate)_\w+\|>|<[felux]cel>")
 _UNFINISHED = ("abort", "cancelled", "content_filter", "error", "recitation", "safety", "timeout")
 
 
@@ -26,11 +25,12 @@ class ScoredAnswer:
         "score": "double",
         "repetition": "double",
         **dict.fromkeys(("finish_reason", "error", "prompt_version", "reward_profile"), "string"),
+        "keeps_format": "bool",
     }
     """Each field, with the name of its Arrow type."""
     VIEW_COLUMNS: ClassVar[tuple[str, ...]] = (
         *("id", "canonical_record_id", "task", "source_name", "document_id"),
-        *("label", "reward_model", "extra_info", "prompt", "prompt_template_id"),
+        *("label", "reward_model", "extra_info", "prompt", "prompt_template_id", "target_format"),
     )
     """What scoring reads of a row. Not every view has `reward_model`."""
 
@@ -49,6 +49,8 @@ class ScoredAnswer:
     error: str | None
     prompt_version: str
     reward_profile: str
+    keeps_format: bool | None = None
+    """None where the row's reward names no format."""
 
     @classmethod
     def as_columns(cls, answers: Sequence["ScoredAnswer"]) -> dict[str, list[Any]]:
@@ -56,7 +58,11 @@ class ScoredAnswer:
 
     @classmethod
     def file_metadata(cls, view_fingerprint: str) -> dict[str, str]:
-        return {"ocr_format_version": str(cls.FORMAT_VERSION), "view_fingerprint": view_fingerprint}
+        return {
+            "ocr_format_version": str(cls.FORMAT_VERSION),
+            "ocr_rewards_version": version("ocr-rewards"),
+            "view_fingerprint": view_fingerprint,
+        }
 
 
 def score_answer(
@@ -67,10 +73,16 @@ def score_answer(
     finish_reason: str | None = None,
     error: str | None = None,
 ) -> ScoredAnswer:
-    """Score an answer as GRPO would. One with an `error`, or without a prediction, has failed and gets no score."""
+    """Score an answer's content with its row's reward. One with an `error`, or with no prediction, gets no score.
+
+    Unlike in training, a broken format costs nothing, so that a model gains nothing by learning only its wrappers.
+    """
     error = error or failure_of(prediction, finish_reason)
+    name, profile = f"{row['id']} of {row['source_name']}", row["extra_info"]["reward_profile"]
+    result = looped = None
     try:
-        result = {} if error else compute_score(row["source_name"], prediction, truth_of(row), row["extra_info"])
+        if not error:
+            result, looped = score_row(name, profile, prediction, truth_of(row), forgive_format=True)
     except RewardError as cause:
         raise RewardError(f"{cause} `ocr-data reward-smoke-test --limit 0` lists such rows.") from None
     return ScoredAnswer(
@@ -81,12 +93,13 @@ def score_answer(
         document_id=row["document_id"],
         sample=sample,
         prediction=prediction,
-        score=result.get("score"),
-        repetition=result.get("repetition"),
+        score=result.score if result else None,
+        repetition=looped,
         finish_reason=finish_reason,
         error=error,
         prompt_version=_prompt_version(row),
-        reward_profile=row["extra_info"]["reward_profile"],
+        reward_profile=profile,
+        keeps_format=bool(result.parts["format"]) if result and "format" in result.parts else None,
     )
 
 
@@ -100,11 +113,6 @@ def failure_of(prediction: str | None, finish_reason: str | None) -> str | None:
 def truth_of(row: Mapping[str, Any]) -> str:
     truth: str = row["reward_model"]["ground_truth"] if "reward_model" in row else row["label"]
     return truth
-
-
-def lacks_markup(prediction: str, truth: str) -> bool:
-    """Tell whether the truth has box or cell tokens and the prediction none, as after `skip_special_tokens`."""
-    return bool(_MARKUP_TOKEN.search(truth)) and not _MARKUP_TOKEN.search(prediction)
 
 
 def _prompt_version(row: Mapping[str, Any]) -> str:

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, ValidationInfo
 
 from ocr_schema.closed_model import ClosedModel, did_you_mean
 from ocr_schema.roots import DataRoots
-from ocr_schema.vocabulary import TASKS, Task
+from ocr_schema.tasks import TASKS, Task
 
 
 class Section(ClosedModel):

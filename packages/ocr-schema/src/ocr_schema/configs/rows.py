@@ -17,7 +17,8 @@ from pydantic import (
 from ocr_schema import ids
 from ocr_schema.closed_model import ClosedModel, did_you_mean, key_error
 from ocr_schema.configs.fields import ConfigPath, Level, Names, Section, TaskNames, as_list
-from ocr_schema.vocabulary import CATEGORIES, SPLITS, TASKS
+from ocr_schema.tasks import TASKS
+from ocr_schema.vocabulary import CATEGORIES, SPLITS
 
 FILTER_COLUMNS = (
     "record_id",

@@ -20,6 +20,7 @@ from pydantic import (
 )
 
 from ocr_schema.configs.fields import ConfigPath, Name, Section, TaskName, as_list, split_at_commas
+from ocr_schema.configs.images import ImageTransform as ImageTransform  # ocr-data 0.1.0 imports it from here
 from ocr_schema.configs.inheritance import laid_over
 from ocr_schema.configs.loading import ConfigFile
 from ocr_schema.configs.mixture import TaskMixture, bare_weights
@@ -68,21 +69,6 @@ class _ImagePolicy(Section):
         for key in sorted(cls.note_keys & set(given)) if isinstance(given, dict) else ():
             logger.warning("image_policy.%s has no effect. To change images, use image_transform.", key)
         return given
-
-
-class ImageTransform(Section):
-    resize_to: Annotated[int, Field(gt=0, le=8192)] | None = None
-    """Stretch the image to a square of this many pixels."""
-    pad_to_square: bool = False
-    """First centre it on a black square."""
-    longest_side: Annotated[int, Field(gt=0, le=8192)] | None = None
-    """Scale the image, keeping its shape, until its long side has this many pixels."""
-
-    @model_validator(mode="after")
-    def _is_scaled_once(self) -> Self:
-        if self.resize_to and self.longest_side:
-            raise ValueError("resize_to and longest_side both set the size. Keep one.")
-        return self
 
 
 class _ShardPolicy(Section):
@@ -141,9 +127,9 @@ class ViewConfig(Section):
     """Part of each row's id; by default the name of the view's folder."""
     stage: Stage = Field("sft", validation_alias=AliasChoices("stage", "training_stage"))
     model_family: str | None = None
-    """The built-in profile that a profile of your own starts from."""
+    """The profile that a profile of your own starts from, unless that has `extends`."""
     prompt_profile: str | None = None
-    """`mineru2.5`, `olmocr`, `default` or a YAML file; by default the family's, or else `default`."""
+    """A profile's name, or a YAML file; by default `model_family`, or else `default`."""
     paths: _Paths = _Paths()
     canonical_root: ConfigPath | None = None
     """The same as under `paths`."""

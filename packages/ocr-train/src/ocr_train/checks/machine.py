@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ocr_train.checks.report import Finding, error, unchecked, warning
 from ocr_train.doctor import diagnose
+from ocr_train.launch.verl_values import removes_padding
 from ocr_train.settings.methods import AnyRun
 from ocr_train.versions import SUPPORTED
 
@@ -43,7 +44,7 @@ def _logger_problems(run: AnyRun) -> Iterator[str]:
 
 
 def _attention_problems(run: AnyRun) -> Iterator[str]:
-    if run.device == "cuda" and run.engine == "fsdp2" and run.remove_padding and not find_spec("flash_attn"):
+    if run.device == "cuda" and run.engine == "fsdp2" and removes_padding(run) and not find_spec("flash_attn"):
         yield (
             "flash-attn is not installed. Set USE_REMOVE_PADDING=False to train without it, or build it: "
             f"uv pip install --no-build-isolation flash-attn=={SUPPORTED['cuda']['flash-attn']}"

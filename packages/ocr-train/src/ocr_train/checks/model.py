@@ -2,7 +2,7 @@
 
 # mypy: allow-untyped-calls
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,13 +11,12 @@ from ocr_ckpt.layout import find_checkpoint
 from ocr_schema import StoreError
 from ocr_schema.closed_model import did_you_mean
 from ocr_train.checks.report import Finding, error, gist, warning
+from ocr_train.data.files import processor_options, views_of
+from ocr_train.models.registry import family_of
 from ocr_train.settings.grpo import GrpoRun
 from ocr_train.settings.methods import AnyRun
 from ocr_train.settings.sft import SftRun
 from ocr_train.settings.verl_keys import model_key
-
-# VERL passes a processor that it does not know over with a warning, and then fails on the first image.
-_PROCESSORS = "Qwen2-VL, Qwen2.5-VL, Qwen3-VL, GLM-4V, Mllama and Gemma4"
 
 
 @dataclass(frozen=True)
@@ -67,7 +66,11 @@ def load_model(run: AnyRun) -> tuple[Model | None, list[Finding]]:
             message = f"The model {run.model_path} does not load. Correct MODEL_PATH, or copy it again. ({gist(cause)})"
         return None, [error("model", message)]
     if processor is None and hasattr(config, "vision_config"):
-        message = f"VERL cannot load the processor of {run.model_path}. It takes those of {_PROCESSORS}. {reason}"
+        # VERL passes a processor that it does not know over with a warning, and then fails on the first image.
+        message = (
+            f"VERL cannot load the processor of {run.model_path}, and no model family takes {config.model_type!r}. "
+            f"Use another model, or install a package with its family. {reason}"
+        )
         return None, [error("model", message.strip())]
     speaker = processor or tokenizer
     speaker.chat_template = run.overridden.get(f"{prefix}.custom_chat_template") or speaker.chat_template
@@ -75,6 +78,38 @@ def load_model(run: AnyRun) -> tuple[Model | None, list[Finding]]:
         return None, [error("model", f"The model {run.model_path} has no chat template. Add a chat_template.jinja.")]
     model = Model(config, tokenizer, processor, *_measure(config, trust))
     return model, list(_check_fit(run, model))
+
+
+def check_processor_options(run: AnyRun, model: Model, files: Sequence[Path]) -> Iterator[Finding]:
+    """Hold the options of the views' profiles against the model's processor."""
+    if model.processor is None:
+        return
+    family, options = family_of(model.config.model_type), processor_options(files)
+    if not run.use_ocr_dataset and (any(options) or not family.is_known_to_verl):
+        yield error("model", "VERL's own dataset would show this model other pixels. Unset USE_OCR_DATASET.")
+    used = []
+    for view in views_of(files):
+        by_task = view.profile.processor if view.profile else {}
+        used += [by_task.get(task, {}) for task in {count.task for count in view.manifest.row_counts}]
+    shares_passes = run.packs or run.sequences_per_pass > 1
+    try:
+        problems = list(family.option_problems(model.processor, used, shares_passes=shares_passes)) if any(used) else []
+    except (TypeError, KeyError) as cause:
+        problems = [f"The model's processor cannot take these options ({cause!r}): {used}."]
+    for problem in problems:
+        yield error("model", f"{problem} They are set under `processor` in the view's profile.")
+
+
+def _check_family(run: AnyRun, model_type: str) -> Iterator[Finding]:
+    family = family_of(model_type)
+    if run.engine == "megatron" and not family.runs_on_megatron:
+        yield error("model", f"Megatron has no {model_type}. Use --recipe fsdp2.")
+    if family.removes_padding:
+        return
+    if run.sequence_parallel_size > 1 or run.overridden.get(f"{model_key(run)}.use_fused_kernels"):
+        yield error("model", f"{model_type} trains with neither SP_SIZE nor use_fused_kernels. Unset them.")
+    elif run.remove_padding:
+        yield warning("model", f"USE_REMOVE_PADDING is turned off, since it is not proven for {model_type}.")
 
 
 def _measure(config: Any, trust_remote_code: bool) -> tuple[int | None, int, tuple[str, ...]]:
@@ -87,8 +122,8 @@ def _measure(config: Any, trust_remote_code: bool) -> tuple[int | None, int, tup
             module = build_model(config, trust_remote_code=trust_remote_code)
     except (ValueError, ImportError):
         return None, 0, ()
-    tower = module.get_encoder(modality="image") if hasattr(config, "vision_config") else module
-    seeing = 0 if tower is module else sum(weight.numel() for weight in tower.parameters())
+    parts = family_of(config.model_type).vision_modules(module) if hasattr(config, "vision_config") else []
+    seeing = sum(weight.numel() for part in parts for weight in part.parameters())
     return module.num_parameters(), seeing, tuple(name for name, _ in module.named_modules())
 
 
@@ -120,8 +155,7 @@ def _check_fit(run: AnyRun, model: Model) -> Iterator[Finding]:
             "parallelism",
             f"PP_SIZE is {run.pipeline_parallel_size}. Choose a divisor of the {text.num_hidden_layers} layers.",
         )
-    if run.engine == "megatron" and model.config.model_type == "qwen2_vl":
-        yield error("model", "Megatron has no Qwen2-VL, only its successors. Use --recipe fsdp2.")
+    yield from _check_family(run, model.config.model_type)
     for target in run.lora_targets if run.lora_rank and run.engine == "fsdp2" and model.module_names else ():
         if not any(f".{name}".endswith(f".{target}") for name in model.module_names):
             hint = did_you_mean(target, {name.rpartition(".")[2] for name in model.module_names})

@@ -1,5 +1,6 @@
 """Read a run's rows in batches, and tell each one's length or what is wrong with it. No image is decoded."""
 
+import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +13,9 @@ import pyarrow.parquet as pq
 from PIL import Image
 
 from ocr_schema.view import image_root_for
+from ocr_train.data.files import processor_options
 from ocr_train.data.images import resolve_image
+from ocr_train.models.family import ImageShape
 
 if TYPE_CHECKING:
     from ocr_train.checks.tokens import TokenCounter
@@ -62,6 +65,7 @@ def scan_rows(
 ) -> Iterator[list[Row]]:
     """Yield the file's rows, or those with these numbers. Without a counter, their tokens stay unknown."""
     root = image_root_for(file)
+    options = {task: json.dumps(own) for task, own in processor_options([file])[0].items()}
     wanted = None if numbers is None else set(numbers)
     end = None if wanted is None else max(wanted, default=-1) + 1
     with (
@@ -70,7 +74,7 @@ def scan_rows(
     ):
         present = parquet.schema_arrow.names
         embedded = columns.images in present and "binary" in str(parquet.schema_arrow.field(columns.images).type)
-        names = dict.fromkeys(["id", RECORD_ID, "image_sizes", columns.turns, columns.images, *columns.others])
+        names = dict.fromkeys(["id", "task", RECORD_ID, "image_sizes", columns.turns, columns.images, *columns.others])
         names |= dict.fromkeys(columns.answers)
         batches = parquet.iter_batches(
             _EMBEDDED_ROWS_PER_READ if embedded else _ROWS_PER_READ, columns=[name for name in names if name in present]
@@ -88,7 +92,7 @@ def scan_rows(
             shares = (rows[at : at + _ROWS_PER_LOOKUP] for at in range(0, len(rows), _ROWS_PER_LOOKUP))
             list(pool.map(_find_images, shares))
             if counter:
-                _count_tokens([row for row in rows if not (row.fault or row.in_parts)], counter)
+                _count_tokens([row for row in rows if not (row.fault or row.in_parts)], counter, options)
             yield rows
 
 
@@ -152,9 +156,7 @@ def _is_size(size: object) -> bool:
     return isinstance(size, dict) and bool(size.get("width") and size.get("height"))
 
 
-def _count_tokens(rows: Sequence[Row], counter: "TokenCounter") -> None:
-    from ocr_train.checks.tokens import ImageShape
-
+def _count_tokens(rows: Sequence[Row], counter: "TokenCounter", options: Mapping[Any, str]) -> None:
     counted, texts = [], []
     for row in rows:
         if row.images and not counter.sees:
@@ -174,7 +176,7 @@ def _count_tokens(rows: Sequence[Row], counter: "TokenCounter") -> None:
                 width, height = image.get("resized_width", size["width"]), image.get("resized_height", size["height"])
                 try:
                     shape = ImageShape(width, height, image.get("min_pixels"), image.get("max_pixels"))
-                    tokens += counter.image_tokens(shape) - 1
+                    tokens += counter.image_tokens(shape, options.get(row.values.get("task"), "{}")) - 1
                 except ValueError as refusal:
                     row.fault = "unusable image", f"{width} x {height} pixels: {refusal}"
             if not row.fault:

@@ -1,6 +1,7 @@
 """All the checks of a run, in the order in which each needs the one before."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,12 +16,13 @@ from ocr_train.checks.ending import check_ending
 from ocr_train.checks.files import Split, check_views, fingerprint_of, open_split
 from ocr_train.checks.machine import check_machine
 from ocr_train.checks.mixture import check_mixture
-from ocr_train.checks.model import Model, check_model_folder, load_model
+from ocr_train.checks.model import Model, check_model_folder, check_processor_options, load_model
 from ocr_train.checks.report import CheckReport, Finding, error, unchecked, warning
 from ocr_train.checks.resume import check_resume, find_resume, rows_were_checked
 from ocr_train.checks.reward import check_reward
 from ocr_train.checks.settings import check_settings
 from ocr_train.checks.steps import check_steps
+from ocr_train.launch.base_files import local_folder
 from ocr_train.launch.model_folder import with_model_folder
 from ocr_train.settings.grpo import GrpoRun
 from ocr_train.settings.methods import AnyRun
@@ -41,6 +43,9 @@ def check_run(run: AnyRun, *, on_progress: Callable[[int, int], None] | None = N
         run, unexported = with_model_folder(run)
     except OcrError as problem:
         return CheckReport(findings=(error("model", f"MODEL_PATH is {run.model_path}. {problem}"),))
+    if not Path(run.model_path).is_absolute():
+        with suppress(OcrError, ImportError):  # which `load_model` reports
+            local_folder(run.model_path)  # what follows asks for the model's family
     findings = [*check_settings(run), *check_machine(run), *hydra_keys.check_overrides(run)]
     resume, problems = find_resume(run)
     findings += problems
@@ -54,8 +59,10 @@ def check_run(run: AnyRun, *, on_progress: Callable[[int, int], None] | None = N
         return _report(run, [*findings, unchecked("rows", "The rows, until every file opens.")])
     findings += check_views(run, [*train.files, *val.files], resuming=resume is not None)
     findings += check_mixture(run, train)
+    problems = list(check_processor_options(run, model, [*train.files, *val.files])) if model else []
+    findings += problems
 
-    survey = RowSurvey(run, _token_counter(run, model, config, findings))
+    survey = RowSurvey(run, _token_counter(run, None if problems else model, config, findings))
     passed_before = resume is not None and rows_were_checked(run, resume)
     findings += _check_rows(run, survey, train, val, passed_before, on_progress)
     if isinstance(run, GrpoRun) and config is not None and model:
@@ -147,7 +154,7 @@ def _token_counter(
         image_options=data.get("mm_processor_kwargs") if isinstance(run, GrpoRun) else None,
     )
     if counter.sees and not counter.counts_images:
-        findings.append(unchecked("length", "The images' tokens: only those of Qwen-VL processors are counted."))
+        findings.append(unchecked("length", "The images' tokens: this model has no family that counts them."))
     return counter
 
 

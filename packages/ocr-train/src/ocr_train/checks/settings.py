@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator
-from pathlib import Path
 
 from ocr_train.checks.report import Finding, error
 from ocr_train.settings.dpo import DpoRun
@@ -97,8 +96,6 @@ def _impossible_combinations(run: AnyRun) -> Iterator[str]:
         yield "A CPU runs neither Megatron nor flash attention. Rehearse with --recipe fsdp2, USE_REMOVE_PADDING=False."
     if run.device == "cpu" and isinstance(run, GrpoRun) and (run.rollout_tensor_parallel_size > 1 or run.lora_rank):
         yield "The CPU's stand-in for vLLM has no tensor parallelism and no LoRA. Unset ROLLOUT_TP_SIZE and LORA_RANK."
-    if run.device == "cpu" and not Path(run.model_path).is_absolute():
-        yield f"A rehearsal works offline, and {run.model_path} is no folder here. Download it, and give its folder."
     if run.optimizer == "adamw_8bit" and run.device != "cuda":
         yield f"OPTIMIZER=adamw_8bit runs only on CUDA, not on {run.device}. Set OPTIMIZER_OFFLOAD=True instead."
     if run.precision == "fp32" and run.device != "cpu":

@@ -1,11 +1,14 @@
 """Count a row's tokens as the real processor would, from its text and its images' sizes."""
 
+import json
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 from jinja2 import TemplateError
-from qwen_vl_utils.vision_process import SPATIAL_MERGE_SIZE, smart_resize
+
+from ocr_train.models.family import ImageShape
+from ocr_train.models.registry import family_of_processor
 
 Turn = tuple[str, str]
 """A role, and what it says."""
@@ -13,13 +16,6 @@ Turn = tuple[str, str]
 _SLOT = "\ue000slot\ue000"
 # A template that trims a turn, or takes its reasoning out, changes this.
 _PROBE = " \n<think>a</think>\n B \n"
-
-
-class ImageShape(NamedTuple):
-    width: int
-    height: int
-    min_pixels: int | None = None
-    max_pixels: int | None = None
 
 
 class TokenCounter:
@@ -36,8 +32,8 @@ class TokenCounter:
         self._template_options, self._image_options = dict(template_options or {}), dict(image_options or {})
         self.sees = processor is not None
         self.image_token: str = getattr(processor, "image_token", "")
-        self._image_processor: Any = getattr(processor, "image_processor", None)
-        self.counts_images = "Qwen2VLImageProcessor" in type(self._image_processor).__name__
+        self._family = family_of_processor(processor)
+        self.counts_images = self._family.image_tokens(processor, ImageShape(256, 256), {}) is not None
         # A view has millions of rows, but few prompts, and many images of one size.
         self._frame = lru_cache(4096)(self._frame_around_last_turn)
         self._render_cached = lru_cache(4096)(self._render)
@@ -62,18 +58,9 @@ class TokenCounter:
         counts = dict(zip(distinct, map(len, encoded), strict=True))
         return [counts[text] for text in texts]
 
-    def _image_tokens(self, shape: ImageShape) -> int:
-        """Raises `ValueError` for a shape that VERL cannot resize."""
-        if not self.counts_images:
-            return 1
-        images = self._image_processor
-        try:
-            # VERL resizes once with qwen-vl-utils, and the processor resizes that again.
-            factor = images.patch_size * SPATIAL_MERGE_SIZE
-            height, width = smart_resize(shape.height, shape.width, factor, shape.min_pixels, shape.max_pixels)
-            return int(images.get_number_of_image_patches(height, width, self._image_options) // images.merge_size**2)
-        except (ZeroDivisionError, AssertionError):
-            raise ValueError("its sides or its pixel limits leave no patch") from None
+    def _image_tokens(self, shape: ImageShape, options: str = "{}") -> int:
+        """`options` are the row's, as JSON. Raises `ValueError` for a shape that cannot be used."""
+        return self._family.image_tokens(self._processor, shape, self._image_options | json.loads(options)) or 1
 
     def _frame_around_last_turn(
         self, earlier: tuple[Turn, ...], role: str, with_images: bool

@@ -7,6 +7,7 @@ import typer
 
 import ocr_train
 from ocr_train.cli.output import AsJson, console, show
+from ocr_train.models import DEFAULT_TINY_FAMILY
 
 OutputDir = Annotated[Path, typer.Argument(help="The model folder to write.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace a model that is already there.")]
@@ -33,10 +34,15 @@ def export(
 def tiny_model(
     output_dir: OutputDir,
     seed: Annotated[int, typer.Option(min=0, help="The seed of the random weights.")] = 0,
-    text_only: Annotated[bool, typer.Option("--text-only", help="A Qwen2 without a vision tower.")] = False,
+    text_only: Annotated[bool, typer.Option("--text-only", help="The same model, without a vision tower.")] = False,
     overwrite: Overwrite = False,
+    family: Annotated[
+        str, typer.Option(help="The architecture: a built-in or installed family.")
+    ] = DEFAULT_TINY_FAMILY,
     as_json: AsJson = False,
 ) -> None:
-    """Write a tiny Qwen2-VL with random weights, for rehearsals. Nothing is downloaded."""
-    parameters = ocr_train.write_tiny_model(output_dir, seed=seed, text_only=text_only, overwrite=overwrite)
+    """Write a tiny model with random weights, for rehearsals. Nothing is downloaded."""
+    parameters = ocr_train.write_tiny_model(
+        output_dir, seed=seed, text_only=text_only, overwrite=overwrite, family=family
+    )
     show({"model": output_dir.absolute(), "parameters": parameters}, as_json=as_json)

@@ -115,5 +115,5 @@ def started_node(node: RayNode, *, timeout_seconds: float) -> Iterator[subproces
         if node.device == "cpu":
             scratch = Path(stack.enter_context(TemporaryDirectory(prefix="ocr-ray-", ignore_cleanup_errors=True)))
             rehearsal.prepare(scratch)
-            variables |= rehearsal.environment(scratch)
+            variables |= rehearsal.environment(scratch, os.environ)
         yield stack.enter_context(child_process(node.command, variables))

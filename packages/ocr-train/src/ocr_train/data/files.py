@@ -7,8 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import groupby
 from pathlib import Path
+from typing import Any
 
-from ocr_schema import OcrError, View
+from ocr_schema import OcrError, View, ids
 from ocr_schema.view import image_root_for
 
 
@@ -32,8 +33,19 @@ def views_of(files: Iterable[Path]) -> list[View]:
     return list({view.root: view for view in map(View.containing, folders) if view}.values())
 
 
+def processor_options(files: Iterable[Path]) -> list[dict[str, dict[str, Any]]]:
+    """Return, for each file, the processor options by task that its view's profile sets."""
+    found: list[dict[str, dict[str, Any]]] = []
+    for folder, group in groupby(files, lambda file: file.resolve().parent):
+        profile = view.profile if (view := View.containing(folder)) else None
+        options = {str(task): dict(own) for task, own in profile.processor.items()} if profile else {}
+        tasks = {count.task for count in view.manifest.row_counts} if view else set()
+        found += [{task: own for task, own in options.items() if task in tasks}] * len(list(group))
+    return found
+
+
 def content_hashes(files: Sequence[Path]) -> list[str]:
-    """Return each file's SHA-256. A view's manifest spares reading its files."""
+    """Return each file's SHA-256, mixed with any processor options. A view's manifest spares reading its files."""
     known = {
         view.root / stored.path: stored.sha256
         for view in views_of(files)
@@ -41,7 +53,9 @@ def content_hashes(files: Sequence[Path]) -> list[str]:
         for stored in stored_files
     }
     with ThreadPoolExecutor() as pool:
-        return list(pool.map(lambda file: known.get(file.resolve()) or _sha256(file), files))
+        hashes = pool.map(lambda file: known.get(file.resolve()) or _sha256(file), files)
+    pairs = zip(hashes, processor_options(files), strict=True)
+    return [ids.fingerprint([content, options]) if options else content for content, options in pairs]
 
 
 def cache_root() -> Path:

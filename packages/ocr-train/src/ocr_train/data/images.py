@@ -1,9 +1,13 @@
-"""Bring a row's image entries into the two forms that every part of VERL reads."""
+"""A row's image entries: bring them into the two forms that every part of VERL reads, and open them."""
 
+import base64
 import os
 from collections.abc import Mapping
+from io import BytesIO
 from pathlib import Path
 from typing import Any
+
+from PIL import Image
 
 _LOCATION_KEYS = ("bytes", "image", "path")
 
@@ -20,3 +24,17 @@ def resolve_image(entry: Mapping[str, Any] | str | bytes, root: Path) -> dict[st
         raise ValueError(f"An image entry has neither bytes nor a path: {dict(entry)}")
     is_url = location.startswith(("file://", "http://", "https://", "data:"))
     return {"image": location if is_url else os.fspath(root / location), **options}
+
+
+def open_image(entry: Mapping[str, Any]) -> Image.Image:
+    """Open what `resolve_image` returned."""
+    if "bytes" in entry:
+        return Image.open(BytesIO(entry["bytes"]))
+    location = entry["image"]
+    if location.startswith("data:"):
+        return Image.open(BytesIO(base64.b64decode(location.partition(",")[2])))
+    if location.startswith(("http://", "https://")):
+        import httpx
+
+        return Image.open(BytesIO(httpx.get(location, follow_redirects=True).raise_for_status().content))
+    return Image.open(location.removeprefix("file://"))

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ocr_rewards.evaluation import truth_of
-from ocr_schema import ConfigError, StoreError, View
+from ocr_schema import ConfigError, Profile, StoreError, View
 from ocr_train.data.images import resolve_image
 
 _ROWS_PER_READ = 64
@@ -23,6 +23,12 @@ class Example:
     prompt: list[dict[str, str]]
     images: list[dict[str, Any]]
     truth: str
+    processor_options: dict[str, Any] = field(default_factory=dict)
+    max_new_tokens: int | None = None
+    """Both are those of the view's profile for this row's task."""
+
+    def token_limit(self, asked: int) -> int:
+        return min(asked, self.max_new_tokens or asked)
 
     def messages(self, image_parts: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
         """Return the prompt with each message in parts, and each `<image>` replaced by the next of `image_parts`."""
@@ -46,10 +52,12 @@ def read_rows(view: View, split: str, limit: int | None, columns: Sequence[str])
 
 
 def read_examples(view: View, split: str, limit: int | None = None) -> Iterator[Example]:
-    image_root = view.image_root
-    for row in read_rows(view, split, limit, ("id", "prompt", "images", "label", "reward_model")):
+    image_root, profile = view.image_root, view.profile or Profile()
+    for row in read_rows(view, split, limit, ("id", "task", "prompt", "images", "label", "reward_model")):
         images = [resolve_image(entry, image_root) for entry in row["images"] or ()]
-        yield Example(row["id"], row["prompt"], images, truth_of(row))
+        options, decoding = profile.processor.get(row["task"], {}), profile.decoding.get(row["task"])
+        limit_of_task = decoding.max_new_tokens if decoding else None
+        yield Example(row["id"], row["prompt"], images, truth_of(row), options, limit_of_task)
 
 
 def with_shuffled_images(examples: Iterator[Example]) -> Iterator[Example]:

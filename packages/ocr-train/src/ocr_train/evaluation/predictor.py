@@ -2,9 +2,10 @@
 
 # mypy: allow-untyped-calls
 
+import json
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
-from io import BytesIO
 from itertools import islice, repeat
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,6 @@ from typing import Any
 import torch
 import transformers
 from PIL import Image
-from qwen_vl_utils import fetch_image
 from safetensors import SafetensorError
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
@@ -20,6 +20,8 @@ from ocr_schema import ConfigError, StoreError
 from ocr_train.answers import decode_answer
 from ocr_train.evaluation.asking import Decoding, Prediction, Question
 from ocr_train.evaluation.examples import Example
+from ocr_train.models.family import Options
+from ocr_train.models.registry import family_of
 
 # Not cuDNN's, which compiles a plan for each new length, and so for each new token.
 _CUDA_ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
@@ -42,7 +44,8 @@ class Predictor:
             is_known = type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
             is_vision_class = is_known or "AutoModelForImageTextToText" in own_classes
             loader = transformers.AutoModelForImageTextToText if is_vision_class else transformers.AutoModelForCausalLM
-            self._processor = transformers.AutoProcessor.from_pretrained(model, trust_remote_code=trust_remote_code)
+            self._family = family_of(config.model_type)
+            self._processor = self._family.load_processor(str(model), trust_remote_code=trust_remote_code)
             loaded: Any = loader.from_pretrained(
                 model,
                 output_loading_info=True,
@@ -56,6 +59,7 @@ class Predictor:
         self._model, loading = loaded
         if missing := sorted(loading["missing_keys"]):  # transformers draws them at random, and only warns
             raise StoreError(f"{model} lacks weights, such as {missing[0]}. Make it with `ocr-train export`.")
+        self._processor.config = config
         self._has_vision = hasattr(self._processor, "image_processor")
         self._model.to(self.device).eval()
         self._tokenizer = getattr(self._processor, "tokenizer", self._processor)
@@ -66,11 +70,17 @@ class Predictor:
         self._ends = {*ends, *(own_ends if isinstance(own_ends, list) else [own_ends])} - {None}
         # A model's generation_config.json may ask for sampling, penalties or beams, and so change what is measured.
         self._model.generation_config = transformers.GenerationConfig(
-            eos_token_id=sorted(self._ends), pad_token_id=self._tokenizer.pad_token_id
+            eos_token_id=sorted(self._ends), pad_token_id=self._tokenizer.pad_token_id, use_cache=True
         )
 
+    def check_options(self, options: Iterable[Options]) -> None:
+        used = [one for one in options if one]
+        if used and self._has_vision:
+            for problem in self._family.option_problems(self._processor, used, shares_passes=False):
+                raise ConfigError(f"{problem} They are set under `processor` in the view's profile.")
+
     def encode(self, examples: Sequence[Example]) -> Any:
-        """Return the model's inputs for these prompts, padded on the left."""
+        """Return the model's inputs for these prompts, padded on the left. They must share their processor options."""
         if not self._has_vision and any(example.images for example in examples):
             raise ConfigError("This model reads no images, and the view has some. Use a vision-language model.")
         chats = [one.messages(repeat({"type": "image"})) if self._has_vision else one.prompt for one in examples]
@@ -79,16 +89,20 @@ class Predictor:
         ]
         images = [[self._open(entry) for entry in example.images] for example in examples]
         begins = self._tokenizer.bos_token and texts[0].startswith(self._tokenizer.bos_token)
-        options = ({"images": images} if any(images) else {}) | ({"add_special_tokens": False} if begins else {})
+        options = {"images": images, **examples[0].processor_options} if any(images) else {}
+        options |= {"add_special_tokens": False} if begins else {}
         return self._processor(text=texts, padding=True, return_tensors="pt", **options)
 
     def answers(self, questions: Iterable[Question], decoding: Decoding, batch_size: int) -> Iterator[Prediction]:
         waiting = iter(questions)
         while batch := list(islice(waiting, batch_size)):
             # Not every processor takes rows with and without images together.
-            for has_images in (True, False):
-                if alike := [question for question in batch if bool(question.example.images) == has_images]:
-                    yield from self._answer_or_split(alike, decoding)
+            groups = defaultdict(list)
+            for question in sorted(batch, key=lambda question: not question.example.images):
+                own = question.example
+                groups[bool(own.images), json.dumps(own.processor_options), own.max_new_tokens].append(question)
+            for alike in groups.values():
+                yield from self._answer_or_split(alike, decoding)
 
     def _answer_or_split(self, batch: Sequence[Question], decoding: Decoding) -> list[Prediction]:
         """One bad image or one huge page fails alone, and not with its batch."""
@@ -104,10 +118,11 @@ class Predictor:
     def _answer(self, batch: Sequence[Question], decoding: Decoding) -> list[Prediction]:
         inputs = self.encode([question.example for question in batch]).to(self.device)
         sampling = {"do_sample": True, "temperature": decoding.temperature, "top_p": decoding.top_p, "top_k": 0}
+        limit = batch[0].example.token_limit(decoding.max_new_tokens)
         torch.manual_seed(batch[0].seed(decoding))
         with sdpa_kernel(_CUDA_ATTENTION) if self.device == "cuda" else nullcontext():
             sequences = self._model.generate(
-                **inputs, max_new_tokens=decoding.max_new_tokens, **(sampling if decoding.temperature else {})
+                **inputs, max_new_tokens=limit, **(sampling if decoding.temperature else {})
             )
         predictions = []
         for question, ids in zip(batch, sequences[:, inputs["input_ids"].shape[1] :].tolist(), strict=True):
@@ -118,11 +133,6 @@ class Predictor:
 
     def _open(self, entry: dict[str, Any]) -> Image.Image:
         try:
-            image: Image.Image = Image.open(BytesIO(entry["bytes"]) if "bytes" in entry else entry["image"])
-            if not hasattr(self._processor.image_processor, "merge_size"):
-                return image.convert("RGB")
-            # VERL resizes with this before a Qwen-style processor does. The two differ on very small and large images.
-            image = fetch_image({**entry, "image": image}, image_patch_size=self._processor.image_processor.patch_size)
+            return self._family.open_image(entry, self._processor)
         except (OSError, ValueError, Image.DecompressionBombError) as error:
             raise _UnusableRowError(f"The image cannot be used: {error}. Run `ocr-data validate-view`.") from None
-        return image

@@ -16,8 +16,8 @@ import pyarrow.parquet as pq
 from pydantic import ValidationError
 
 from ocr_rewards import RewardError
-from ocr_rewards.evaluation import Score, ScoredAnswer, ScoreSheet, Versions, lacks_markup, score_answer, truth_of
-from ocr_schema import ConfigError, StoreError, View
+from ocr_rewards.evaluation import MarkupSurvey, Score, ScoredAnswer, ScoreSheet, Versions, score_answer
+from ocr_schema import ConfigError, StoreError, View, stored_profiles
 from ocr_schema.closed_model import ClosedModel
 from ocr_schema.disk import write_atomically
 from ocr_train.evaluation.asking import Decoding, Prediction, Question
@@ -106,6 +106,7 @@ def evaluate(
             name, identity, server, ask = remote.model, remote.identity, remote.url, remote.answers
         else:
             name, identity = _local_model(model, trust_remote_code)
+            _warn_of_other_profile(Path(name), opened)
         request = {"model": identity, "view": opened.manifest.fingerprint, "split": split, **dict(decoding)}
         request["shuffled_rows"] = len(ids) if shuffle_images else None
         folder = Path(output_dir or held.enter_context(TemporaryDirectory())).absolute()
@@ -118,6 +119,7 @@ def evaluate(
             from ocr_train.evaluation.predictor import Predictor
 
             predictor = Predictor(name, device, trust_remote_code=trust_remote_code)
+            predictor.check_options(opened.profile.processor.values() if opened.profile else ())
             ask, used_device = partial(predictor.answers, batch_size=batch_size), predictor.device
         if missing and ask:
             on_progress("Predicting", 0, missing)
@@ -170,11 +172,19 @@ def _local_model(model: str | Path | None, trust_remote_code: bool) -> tuple[str
     if (folder / "config.json").is_file():
         files = [file for file in sorted(folder.iterdir()) if file.suffix in (".safetensors", ".bin", ".jinja")]
         files += sorted(folder.glob("*config.json"))
-        stamps = [(file.name, (stat := file.stat()).st_size, stat.st_mtime_ns) for file in files]
-        return str(folder.absolute()), f"weights {hashlib.sha256(repr(stamps).encode()).hexdigest()[:16]}"
+        stamps = ", ".join(f"({file.name!r}, {file.stat().st_size}, {file.stat().st_mtime_ns})" for file in files)
+        return str(folder.absolute()), f"weights {hashlib.sha256(f'[{stamps}]'.encode()).hexdigest()[:16]}"
     if _HUB_ID.fullmatch(str(model)) and not folder.parent.exists():
         return str(model), f"{model}@{_commit_of(str(model))}"
     raise ConfigError(f"{folder} has no config.json. `ocr-train export` makes a model folder from a checkpoint.")
+
+
+def _warn_of_other_profile(model: Path, view: View) -> None:
+    trained, asked = stored_profiles(model).values(), view.profile
+    for task in sorted({count.task for count in view.manifest.row_counts}) if asked else ():
+        formats = {(one.target_serialization.get(task), one.label_template.get(task)) for one in trained}
+        if formats and asked and (asked.target_serialization[task], asked.label_template.get(task)) not in formats:
+            _logger.warning("%s was trained with another profile, and may answer %s in another format.", model, task)
 
 
 def _commit_of(hub_id: str) -> str:
@@ -190,18 +200,17 @@ def _commit_of(hub_id: str) -> str:
 def _scored(
     rows: Iterable[dict[str, str]], journal: Journal, samples: int, on_progress: Callable[[int], None]
 ) -> Iterator[ScoredAnswer]:
-    lacked_markup: set[bool] = set()
+    markup = MarkupSurvey()
     for done, (row, sample) in enumerate(((row, sample) for row in rows for sample in range(samples)), 1):
         try:
             answer = score_answer(row, **journal[row["id"], sample].model_dump(exclude={"id"}))
         except RewardError as error:
             raise StoreError(str(error)) from None
-        if answer.prediction and lacks_markup("", truth := truth_of(row)):
-            lacked_markup.add(lacks_markup(answer.prediction, truth))
+        markup.add(row, answer.prediction)
         on_progress(done)
         yield answer
-    if lacked_markup == {True}:
-        _logger.warning("No answer has the box or cell tokens of its truth. Were special tokens dropped?")
+    for warning in markup.warnings():
+        _logger.warning("%s", warning)
 
 
 def _write_scored(answers: Iterator[ScoredAnswer], path: Path, view: View) -> tuple[ScoreSheet, Counter[str]]:

@@ -28,6 +28,7 @@ _CONNECT_SECONDS = 10.0
 _RETRIED = {408, 409, 425, 429}
 _MAX_OUTAGES_IN_A_ROW = 16
 _OTHER_FIELDS = ("reasoning", "reasoning_content", "refusal", "tool_calls")
+_NO_OPTIONS = "The server takes no mm_processor_kwargs, so the model saw other pixels than its profile asks. Use vLLM."
 _LOST_MARKUP = "The server dropped the special tokens that this answer is written in. Use vLLM, or --model-path."
 
 
@@ -95,23 +96,29 @@ class Server:
         return future
 
     def _ask(self, question: Question, decoding: Decoding) -> Prediction:
+        example = question.example
         try:
-            messages = question.example.messages([_image_part(entry) for entry in question.example.images])
+            messages = example.messages([_image_part(entry) for entry in example.images])
         except (OSError, Image.DecompressionBombError) as error:
             return question.failed(f"The image cannot be used: {error}. Run `ocr-data validate-view`.")
-        request = {"model": self.model, "messages": messages, "max_tokens": decoding.max_new_tokens}
+        request = {
+            "model": self.model,
+            "messages": messages,
+            "max_tokens": example.token_limit(decoding.max_new_tokens),
+        }
         request |= {"temperature": decoding.temperature, "top_p": decoding.top_p}
         request |= {"seed": question.seed(decoding)} if decoding.temperature else {}
-        response, dialect = self._complete(request, decoding)
+        response, dialect = self._complete(request, _dialects(decoding, example.processor_options))
         if not response.is_success:
             return question.failed(_describe(response))
+        if dialect and example.images and example.processor_options:
+            return question.failed(_NO_OPTIONS)
         prediction = _prediction_in(response, question)
-        has_lost_markup = dialect and lacks_markup(prediction.prediction or "", question.example.truth)
+        has_lost_markup = dialect and lacks_markup(prediction.prediction or "", example.truth)
         return question.failed(_LOST_MARKUP) if has_lost_markup and not prediction.error else prediction
 
-    def _complete(self, request: dict[str, Any], decoding: Decoding) -> tuple[httpx.Response, int]:
+    def _complete(self, request: dict[str, Any], dialects: list[dict[str, Any]]) -> tuple[httpx.Response, int]:
         """Return the reply in the first dialect that is not refused, and the number of that dialect."""
-        dialects = _dialects(decoding)
         for dialect in range(self._dialect, len(dialects)):
             response = self._send("POST", "chat/completions", request | dialects[dialect])
             if response.status_code not in (400, 422) or not any(key in response.text for key in dialects[dialect]):
@@ -175,12 +182,13 @@ def _prediction_in(response: httpx.Response, question: Question) -> Prediction:
         return question.failed(f"The reply is no chat completion. {_describe(response)}")
 
 
-def _dialects(decoding: Decoding) -> list[dict[str, Any]]:
+def _dialects(decoding: Decoding, processor_options: dict[str, Any]) -> list[dict[str, Any]]:
     """What OpenAI's API cannot say, for vLLM, for `transformers serve`, and for a server that takes neither.
 
     Both servers would otherwise take a penalty and a top-k from the model's generation_config.json.
     """
-    vllm = {"skip_special_tokens": False, "spaces_between_special_tokens": False, "top_k": -1}
+    vllm: dict[str, Any] = {"skip_special_tokens": False, "spaces_between_special_tokens": False, "top_k": -1}
+    vllm |= {"mm_processor_kwargs": processor_options} if processor_options else {}
     transformers = {"do_sample": True, "top_k": 0} if decoding.temperature else {"do_sample": False}
     no_penalty = {"repetition_penalty": 1.0}
     return [vllm | no_penalty, {"generation_config": json.dumps(transformers | no_penalty)}, {}]

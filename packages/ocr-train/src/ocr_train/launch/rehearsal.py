@@ -1,18 +1,20 @@
 """What `--device cpu` needs around VERL: our CPU platform, and a Ray that talks to nobody."""
 
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 
 
-def environment(launch_folder: Path) -> dict[str, str]:
+def environment(launch_folder: Path, shell: Mapping[str, str]) -> dict[str, str]:
     return {
         "VERL_PLATFORM": "cpu",
         "VERL_USE_EXTERNAL_MODULES": "ocr_train.verl_ext.cpu.plugin",
-        "OMP_NUM_THREADS": "1",
+        "OMP_NUM_THREADS": shell.get("OMP_NUM_THREADS") or "1",
         "TQ_NUM_THREADS": "1",
         "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
         "HOME": str(_home(launch_folder)),
         "HF_HOME": str(_home(launch_folder) / "huggingface"),
+        "HF_HUB_CACHE": _hub_cache(shell),  # into which the launcher has downloaded a Hub id
         "HF_HUB_OFFLINE": "1",
         "WANDB_MODE": "offline",
         "WANDB_DIR": str(launch_folder),
@@ -43,6 +45,11 @@ def private_ray(ranks: int) -> dict[str, object]:
         "num_cpus": 3 * ranks + 3,
         "num_gpus": ranks,
     }
+
+
+def _hub_cache(shell: Mapping[str, str]) -> str:
+    home = shell.get("HF_HOME") or Path(shell.get("XDG_CACHE_HOME") or "~/.cache", "huggingface")
+    return str(Path(shell.get("HF_HUB_CACHE") or Path(home, "hub")).expanduser())
 
 
 def _home(launch_folder: Path) -> Path:

@@ -50,4 +50,4 @@ def launch_variables(run: AnyRun, folder: Path, wandb_run_id: str | None, shell:
     if isinstance(run, GrpoRun) and run.device == "npu":
         # FlashComm splits work among tensor-parallel ranks, and fails when there is only one.
         variables |= _NO_FLASHCOMM if run.disable_flashcomm_for_tp1 and run.rollout_tensor_parallel_size == 1 else {}
-    return variables | (rehearsal.environment(folder) if run.device == "cpu" else {})
+    return variables | (rehearsal.environment(folder, shell) if run.device == "cpu" else {})

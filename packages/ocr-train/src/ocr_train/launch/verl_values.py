@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from ocr_train.data.files import cache_root
+from ocr_train.models.registry import family_at
 from ocr_train.settings.dpo import DpoRun
 from ocr_train.settings.grpo import GrpoRun
 from ocr_train.settings.methods import AnyRun
@@ -39,11 +40,16 @@ def verl_values(run: AnyRun, launch_folder: Path) -> Values:
     return values | {key.format_map(groups): value for key, value in derived.items()} | {"trainer.device": run.device}
 
 
+def removes_padding(run: AnyRun) -> bool:
+    return run.remove_padding and family_at(run.model_path).removes_padding
+
+
 def _settled(run: AnyRun, launch_folder: Path) -> Values:
     """Return the settings that VERL needs in another form than users give them."""
     settings: Values = {
         "model_path": str(launch_folder / INITIAL_MODEL) if run.random_weights else run.model_path,
         "run_name": run.name,
+        "remove_padding": removes_padding(run),
         "loggers": list(dict.fromkeys([*run.loggers, "file"])),
         "micro_batch_size": run.sequences_per_pass,
         "packing": run.packs,
@@ -76,7 +82,8 @@ def _settled(run: AnyRun, launch_folder: Path) -> Values:
 
 def _model_values(run: AnyRun) -> Values:
     patches = {
-        "imageless_batches": True,
+        "families": True,
+        "agent_loop": run.method == "grpo",
         "position_ids": run.method == "grpo",
         "step_clock": isinstance(run, SftRun),
         "frozen_vision": run.freeze_vision_tower and run.engine == "fsdp2",
@@ -95,7 +102,7 @@ def _model_values(run: AnyRun) -> Values:
 def _fsdp_values(run: AnyRun) -> Values:
     engines = ["{engine}", "actor_rollout_ref.ref.fsdp_config"] if isinstance(run, GrpoRun) else ["{engine}"]
     values: Values = {f"+{engine}.mixed_precision.param_dtype": run.precision for engine in engines}
-    if not run.remove_padding and run.device != "npu":  # torch-npu has its own flash attention
+    if not removes_padding(run) and run.device != "npu":  # torch-npu has its own flash attention
         values["+{model}.override_config.attn_implementation"] = "sdpa"
     if run.optimizer == "adamw_8bit":
         # bitsandbytes' optimisers cannot step FSDP2's sharded tensors.
@@ -139,6 +146,7 @@ def _grpo_values(run: GrpoRun) -> Values:
         "actor_rollout_ref.actor.use_kl_loss": run.kl_coefficient > 0,
         "actor_rollout_ref.actor.data_loader_seed": run.seed,
         "actor_rollout_ref.rollout.seed": run.seed,
+        "actor_rollout_ref.rollout.agent.default_agent_loop": "ocr_single_turn",
     }
     if run.precision == "fp16":
         values["actor_rollout_ref.rollout.dtype"] = "float16"

@@ -60,3 +60,7 @@ devices:
       remove_padding: false
       gradient_checkpointing: false
       loggers: [console]
+    environment:
+      # glibc would hand each large tensor back to the system, and fault its pages in again at the next step.
+      MALLOC_MMAP_MAX_: "0"
+      MALLOC_TRIM_THRESHOLD_: "17179869184"

@@ -46,7 +46,7 @@ class GrpoRun(Run):
     ] = None
     """Unset, it is 16384, or a prompt and its answer if that is more."""
     max_prompt_tokens: Annotated[PositiveInt, Env("MAX_PROMPT_LENGTH"), Verl("data.max_prompt_length")]
-    """Image tokens included. MinerU2.5's layout page takes 1,369."""
+    """Image tokens included. A page can take over 1,000."""
     max_answer_tokens: Annotated[PositiveInt, Env("MAX_RESPONSE_LENGTH"), Verl("data.max_response_length")]
     save_every_steps: Annotated[Limit, Env("SAVE_FREQ"), Verl("trainer.save_freq")]
     """The last step is saved in any case."""

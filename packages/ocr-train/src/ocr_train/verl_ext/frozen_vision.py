@@ -4,15 +4,17 @@ from typing import Any
 
 from verl.workers.engine.fsdp.transformer_impl import FSDPEngine
 
+from ocr_train.models.registry import family_of
+
 _shard = FSDPEngine._build_fsdp_module
 
 
 def _freeze_then_shard(engine: FSDPEngine, module: Any) -> Any:
     # LoRA is applied by now, so the tower's adapters stay at zero too.
-    tower = module.get_encoder(modality="image")
-    if {*tower.parameters()} & {*module.get_input_embeddings().parameters()}:
+    if not (parts := family_of(module.config.model_type).vision_modules(module)):
         raise ValueError(f"transformers finds no vision tower in {type(module).__name__}. Unset FREEZE_VISION_TOWER.")
-    tower.requires_grad_(False)
+    for part in parts:
+        part.requires_grad_(False)
     return _shard(engine, module)  # type: ignore[no-untyped-call]
 
 

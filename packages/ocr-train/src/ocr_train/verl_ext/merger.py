@@ -1,10 +1,11 @@
-"""VERL's merger, with LoRA folded into the weights, and a trial of the model that it wrote.
+"""VERL's merger, with LoRA folded into the weights, and the base's own files, and a trial of the model.
 
-python -m ocr_train.verl_ext.merger SHARDS_FOLDER MODEL_FOLDER [--trust-remote-code]
+python -m ocr_train.verl_ext.merger SHARDS_FOLDER MODEL_FOLDER BASE_FILES [--trust-remote-code]
 """
 
 # mypy: allow-untyped-calls
 
+import shutil
 import sys
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from PIL import Image
 from verl.model_merger.base_model_merger import ModelMergerConfig
 from verl.model_merger.fsdp_model_merger import FSDPModelMerger
 
+from ocr_train.launch.base_files import model_files
 from ocr_train.verl_ext.preflight import load_tokenizer_and_processor
 
 _DOWN, _EMBEDDING_DOWN = ".lora_A.default.weight", ".lora_embedding_A.default"
@@ -66,7 +68,7 @@ def try_model(folder: str, model_type: Any, *, trust_remote_code: bool = False) 
 
 
 def main() -> None:
-    shards, target, *options = sys.argv[1:]
+    shards, target, base_files, *options = sys.argv[1:]
     trust = "--trust-remote-code" in options
     config = ModelMergerConfig(
         operation="merge",
@@ -78,6 +80,11 @@ def main() -> None:
     )
     merger = FoldingMerger(config)
     merger.merge_and_save()
+    if files := list(Path(base_files).iterdir()):
+        for rewritten in model_files(Path(target)):
+            rewritten.unlink()
+        for file in files:
+            shutil.copyfile(file, Path(target, file.name))
     try_model(target, merger.get_transformers_auto_model_class(), trust_remote_code=trust)
 
 

@@ -1,6 +1,6 @@
 """Keeps GRPO alive when all the sequences on a device have one length. VERL imports this as `model.external_lib`.
 
-Qwen-VL has four rows of position ids for a sequence. When a batch's sequences are equally long, torch nests them
+M-RoPE has four rows of position ids for a sequence. When a batch's sequences are equally long, torch nests them
 along those rows and not along the tokens. VERL 0.9.1 only relabels the tensor, and then fails or splits it wrongly.
 Layout pages, which all have one size, get there as soon as every answer reaches the length limit.
 """

@@ -1,6 +1,7 @@
 """VERL's RL dataset, for views and for images that are referenced by a relative path."""
 
 import base64
+import json
 import secrets
 from collections.abc import Iterable
 from pathlib import Path
@@ -10,12 +11,14 @@ import datasets  # type: ignore[import-untyped]
 import numpy as np
 from verl.utils.dataset.rl_dataset import RLHFDataset
 
-from ocr_train.data.files import group_by_image_root, list_parquet_files
+from ocr_train.data.files import group_by_image_root, list_parquet_files, processor_options
 from ocr_train.data.images import resolve_image
 from ocr_train.data.lazy_rows import LazyRows
 from ocr_train.data.selection import select_rows
 from ocr_train.verl_ext import mixture_sampler
 
+PROCESSOR_OPTIONS = "processor_options"
+"""The key in `extra_info` under which our agent loop finds a row's options, as JSON."""
 _FILE_NUMBER = "ocr_train_file_number"
 
 
@@ -25,6 +28,7 @@ class RlDataset(RLHFDataset):
     def __init__(self, data_files: str | Iterable[str], **kwargs: Any) -> None:
         files = list_parquet_files(data_files)
         self._image_roots = [root for root, group in group_by_image_root(files) for _ in group]
+        self._options = processor_options(files)
         super().__init__(data_files=list(map(str, files)), **kwargs)
 
     def _read_files_and_tokenize(self) -> None:
@@ -43,7 +47,10 @@ class RlDataset(RLHFDataset):
             mixture_sampler.install_in_grpo()
 
     def _build_messages(self, example: dict[str, Any], key: str) -> Any:
-        root = self._image_roots[example.pop(_FILE_NUMBER)]
+        root = self._image_roots[file := example.pop(_FILE_NUMBER)]
+        if any(self._options):
+            options = json.dumps(self._options[file].get(example.get("task", ""), {}))
+            example["extra_info"] = (example.get("extra_info") or {}) | {PROCESSOR_OPTIONS: options}
         images = [_undecoded(resolve_image(entry, root)) for entry in example.get(self.image_key) or []]
         return super()._build_messages({**example, self.image_key: images}, key)
 

@@ -1,12 +1,15 @@
 """The grid that every table format reads into and writes from."""
 
+from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from ocr_rewards.formats.errors import FormatError
 
 MAX_SLOTS = 100_000
 """The most rows times columns that a grid may have."""
+
+Header = Literal["column", "row"]
 
 
 class Cell(NamedTuple):
@@ -29,6 +32,8 @@ class Table:
     """Short rows were filled with empty cells."""
     has_images: bool = field(default=False, compare=False)
     """A cell held a picture, which its text leaves out."""
+    headers: Mapping[tuple[int, int], Header] = field(default_factory=dict, compare=False)
+    """What each header cell heads, by its row and its place among that row's cells."""
 
     @property
     def num_columns(self) -> int:
@@ -49,6 +54,7 @@ class Scan:
     fault: FormatError | None = None
     """The first thing that makes the text unfit as a label."""
     has_images: bool = False
+    headers: dict[tuple[int, int], Header] = field(default_factory=dict)
 
     def note(self, reason: str, message: str) -> None:
         self.fault = self.fault or FormatError(reason, message)
@@ -69,7 +75,7 @@ def lay_out(scan: Scan) -> Table:
     padded = num_covered < len(rows) * width
     if padded:
         _fill_holes(rows, width)
-    return Table(tuple(map(tuple, rows)), padded=padded, has_images=scan.has_images)
+    return Table(tuple(map(tuple, rows)), padded=padded, has_images=scan.has_images, headers=scan.headers)
 
 
 def _place(written: list[list[Written]]) -> tuple[list[list[Cell]], int, int]:

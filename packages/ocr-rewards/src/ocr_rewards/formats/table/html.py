@@ -32,15 +32,21 @@ def read_html(text: str) -> Table:
 
 def write_html(table: Table) -> str:
     """Write `table`, `tr` and `td` only, as MinerU does."""
+    return write_scan(Scan([[(cell.text, cell.rowspan, cell.colspan) for cell in row] for row in table.rows]))
+
+
+def write_scan(scan: Scan) -> str:
+    """Write rows as they were found, proper grid or not, and then the text that was in no cell."""
     parts = ["<table>"]
-    for row in table.rows:
+    for top, row in enumerate(scan.rows):
         parts.append("<tr>")
-        for text, _, rowspan, colspan in row:
+        for place, (text, rowspan, colspan) in enumerate(row):
+            tag = "th" if (top, place) in scan.headers else "td"
             rows = f' rowspan="{rowspan}"' if rowspan > 1 else ""
             columns = f' colspan="{colspan}"' if colspan > 1 else ""
-            parts.append(f"<td{rows}{columns}>{escape(text, quote=False)}</td>")
+            parts.append(f"<{tag}{rows}{columns}>{escape(text, quote=False)}</{tag}>")
         parts.append("</tr>")
-    return "".join(parts) + "</table>"
+    return "".join(parts) + "</table>" + escape(scan.outside, quote=False)
 
 
 def scan_html(text: str) -> Scan:
@@ -52,12 +58,14 @@ def scan_html(text: str) -> Scan:
     pieces = _STRUCTURE.split(text)
     outside = [pieces[0]]
     row: list[Written] | None = None
-    depth, finished = 0, False
+    depth, finished, is_in_head = 0, False, False
     nested: list[str] = []
     for tag, attributes, content in zip(map(str.lower, pieces[1::3]), pieces[2::3], pieces[3::3], strict=True):
         if depth == 1 and tag in ("td", "th"):
             if row is None:
                 scan.rows.append(row := [])
+            if is_in_head or tag == "th":
+                scan.headers[len(scan.rows) - 1, len(row)] = "column" if is_in_head else "row"
             row.append((inline_text(content), *_spans(attributes)) if attributes else (inline_text(content), 1, 1))
             continue
         if tag == "table" and finished:
@@ -72,6 +80,8 @@ def scan_html(text: str) -> Scan:
             row = None
             if tag == "tr":
                 scan.rows.append(row := [])
+        elif depth == 1 and tag in ("thead", "/thead", "tbody", "tfoot"):
+            is_in_head = tag == "thead"
         elif finished and tag in ("td", "th"):
             outside.append("|")
         if depth > 1 or nested:
@@ -86,7 +96,16 @@ def scan_html(text: str) -> Scan:
     if depth:
         scan.note("unclosed_table", "The table has no </table>, so it may be cut off. Complete or drop this label.")
     scan.outside = inline_text(FENCE.sub("", " ".join(outside)))
+    _find_header_rows(scan)
     return scan
+
+
+def _find_header_rows(scan: Scan) -> None:
+    """Outside `thead`, the first rows head their columns if they hold only `th` and empty cells."""
+    for top, row in enumerate(scan.rows):
+        if not scan.headers or any(text and (top, place) not in scan.headers for place, (text, *_) in enumerate(row)):
+            return
+        scan.headers.update({(top, place): "column" for place in range(len(row)) if (top, place) in scan.headers})
 
 
 def _fold_into_last_cell(nested: list[str], row: list[Written] | None, outside: list[str]) -> None:

@@ -1,4 +1,4 @@
-"""transformers' `generate` in a Ray actor, in the place of vLLM: Qwen-VL models, one server for each training rank."""
+"""transformers' `generate` in a Ray actor, in the place of vLLM: one server for each training rank."""
 
 # mypy: allow-untyped-calls
 
@@ -11,6 +11,8 @@ import transformers
 from verl.workers.rollout.base import BaseRollout
 from verl.workers.rollout.replica import RolloutReplica, TokenOutput
 
+from ocr_train.models.registry import family_of
+
 
 def _server_name(rank: int) -> str:
     return f"transformers_cpu_server_{rank}"
@@ -22,7 +24,8 @@ class Server:
         # Random weights on purpose: the answers make sense only if the trainer's weights arrive.
         config = transformers.AutoConfig.from_pretrained(model_path)
         self._model = transformers.AutoModelForImageTextToText.from_config(config).float().eval()
-        self._processor = transformers.AutoProcessor.from_pretrained(model_path)
+        self._family = family_of(config.model_type)
+        self._processor = self._family.load_processor(model_path)
         self._max_new_tokens = max_new_tokens
         self._step: int | None = None
 
@@ -40,9 +43,9 @@ class Server:
     ) -> TokenOutput:
         config, tokenizer = self._model.config, self._processor.tokenizer
         ids = torch.tensor([prompt_ids])  # the image placeholders are already expanded
-        options: dict[str, Any] = {}
+        options = self._family.generation_inputs(config, ids)
         if image_data:
-            options |= self._processor.image_processor(image_data, return_tensors="pt", **(mm_processor_kwargs or {}))
+            options |= self._family.image_inputs(self._processor, image_data, mm_processor_kwargs or {})
         if sampling_params["temperature"] > 0:
             options |= {
                 "do_sample": True,
@@ -53,12 +56,12 @@ class Server:
         output = self._model.generate(
             input_ids=ids,
             attention_mask=torch.ones_like(ids),
-            mm_token_type_ids=(ids == config.image_token_id).long(),
+            use_cache=True,  # some models' configs turn it off
             max_new_tokens=self._max_new_tokens,
             eos_token_id=tokenizer.eos_token_id,
             pad_token_id=tokenizer.pad_token_id,
             # A sampled placeholder has no pixels behind it, and would crash the trainer's forward pass.
-            suppress_tokens=[config.image_token_id, config.video_token_id, config.vision_start_token_id],
+            suppress_tokens=self._family.placeholder_ids(config),
             return_dict_in_generate=True,
             output_scores=True,
             **options,

@@ -22,13 +22,13 @@ class PairDataset(SftDataset):
     def _text_columns(self) -> list[str]:
         return ["prompt", *_ANSWERS]
 
-    def _encode(self, row: dict[str, Any]) -> Any:
+    def _encode(self, row: dict[str, Any], options: dict[str, Any]) -> Any:
         # VERL changes the image entries that it reads.
-        return [self._encode_answer(deepcopy(row), row[column]) for column in _ANSWERS]
+        return [self._encode_answer(deepcopy(row), row[column], options) for column in _ANSWERS]
 
-    def _encode_answer(self, row: dict[str, Any], answer: str) -> Any:
+    def _encode_answer(self, row: dict[str, Any], answer: str, options: dict[str, Any]) -> Any:
         sequence = super()._encode(
-            row | {self.messages_key: [*row["prompt"], {"role": "assistant", "content": answer}]}
+            row | {self.messages_key: [*row["prompt"], {"role": "assistant", "content": answer}]}, options
         )
         # VERL marks every turn of the assistant, and those within the prompt are not being judged.
         mask = sequence["loss_mask"]

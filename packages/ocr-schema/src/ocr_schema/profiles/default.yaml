@@ -1,4 +1,5 @@
 # Plain prompts for a general vision-language model. Crops are only turned upright.
+extends: _qwen_chat
 system_prompt: You are a helpful assistant.
 task:
   default: "{{ image_placeholder }}\nTranscribe the text in this image."

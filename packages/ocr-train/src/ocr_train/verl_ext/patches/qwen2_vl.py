@@ -1,4 +1,4 @@
-"""Keeps Qwen2-VL and Qwen2.5-VL alive on a micro-batch without an image. VERL imports this as `model.external_lib`.
+"""Keeps Qwen2-VL and Qwen2.5-VL alive on a micro-batch without an image.
 
 For such a batch VERL 0.9.1 runs the vision tower on a blank image, and takes the result for a tensor, which it no
 longer is in transformers 5. A text-only row gets there, and so does the padding that replaces a failed rollout.

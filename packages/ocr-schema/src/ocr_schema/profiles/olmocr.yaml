@@ -1,4 +1,5 @@
 # A whole-page model in olmOCR's manner: no system turn, the text before the image, and front matter before the page.
+extends: _qwen_chat
 task:
   default: |-
     Transcribe this page as Markdown, in reading order and without its running heads. Write tables in HTML and formulas in LaTeX.

@@ -1,4 +1,6 @@
 # What MinerU2.5 sees at inference, as in mineru-vl-utils 2.0.
+extends: _qwen_chat
+reads_pages: by_layout
 system_prompt: You are a helpful assistant.
 task:
   default: "{{ image_placeholder }}\nText Recognition:"

@@ -1,0 +1,43 @@
+"""MinerU2.5's answers: a page's layout as boxes, and a table as OTSL."""
+
+from collections.abc import Sequence
+
+from ocr_rewards.formats.dialect import Frame, Label, LabelFormat, Parsed
+from ocr_rewards.formats.layout import PAGE_SIDE, LayoutBox, scan_layout, write_layout
+from ocr_rewards.formats.page import Region
+from ocr_rewards.formats.plain import without_pictures
+from ocr_rewards.formats.table.html import read_html, write_scan
+from ocr_rewards.formats.table.otsl import TOKEN, TOKENS, scan_otsl, write_otsl
+
+_LAYOUT_TOKENS = (
+    *("<|box_start|>", "<|box_end|>", "<|ref_start|>", "<|ref_end|>"),
+    *("<|rotate_up|>", "<|rotate_right|>", "<|rotate_down|>", "<|rotate_left|>"),
+)
+
+
+def _write_layout(regions: Sequence[Region], frame: Frame) -> Label:
+    boxes = (LayoutBox(*frame.on_grid(one.box, PAGE_SIDE, PAGE_SIDE), one.category, one.rotation) for one in regions)
+    return Label(write_layout(boxes))
+
+
+def _parse_layout(answer: str) -> Parsed:
+    boxes, unreadable = scan_layout(answer)
+    return Parsed(answer, not unreadable, tuple(boxes))
+
+
+def _write_table(html: str, _: Frame) -> Label:
+    table = read_html(without_pictures(html))
+    return Label(write_otsl(table), "table_padded" if table.padded else None)
+
+
+def _parse_table(answer: str) -> Parsed:
+    if not TOKEN.search(answer):
+        return Parsed(answer, keeps_format=False)
+    scan = scan_otsl(answer)
+    return Parsed(write_scan(scan), keeps_format=not (scan.fault or scan.outside))
+
+
+LAYOUT = LabelFormat(
+    ("layout",), _write_layout, _parse_layout, "layout_iou_f1_v1", _LAYOUT_TOKENS, is_scored_as_written=True
+)
+TABLE = LabelFormat(("table",), _write_table, _parse_table, "table_teds_v1", TOKENS, is_scored_as_written=True)

@@ -1,0 +1,34 @@
+"""olmOCR's answer: a page's Markdown, after front matter that says what kind of page it is."""
+
+import re
+
+from ocr_rewards.formats.dialect import Frame, Label, LabelFormat, Parsed
+from ocr_rewards.formats.page import Page
+from ocr_rewards.formats.plain import markdown_of
+
+# Only olmOCR's keys with short values, so that front matter hides neither junk nor real text between two rules.
+_FRONT_MATTER = re.compile(
+    r"---\s*\n(?:(?:primary_language|is_rotation_valid|rotation_correction|is_table|is_diagram):.{0,24}\n){1,5}---"
+)
+
+
+def _write(page: Page, _: Frame) -> Label:
+    front_matter = {
+        "primary_language": page.language or "null",
+        "is_rotation_valid": page.rotation_correction == 0,
+        "rotation_correction": page.rotation_correction,
+        "is_table": page.is_table,
+        "is_diagram": page.is_diagram,
+    }
+    lines = ["---", *(f"{key}: {value}" for key, value in front_matter.items()), "---", markdown_of(page)]
+    return Label("\n".join(filter(None, lines)))
+
+
+def _parse(answer: str) -> Parsed:
+    answer = answer.strip()
+    if front_matter := _FRONT_MATTER.match(answer):
+        return Parsed(answer[front_matter.end() :].strip())
+    return Parsed(answer, keeps_format=False)
+
+
+PAGE = LabelFormat(("page",), _write, _parse, "page_markdown_v1", is_scored_as_written=True)

@@ -1,0 +1,43 @@
+"""A template that wraps each label, such as `<ocr>{{ label }}</ocr>`, and its inverse."""
+
+import re
+from dataclasses import replace
+from typing import Any
+
+from ocr_rewards.formats.dialect import Frame, Label, LabelFormat, Parsed
+from ocr_rewards.formats.errors import FormatError
+
+_SLOT = re.compile(r"\{\{\s*label\s*\}\}")
+_JINJA = re.compile(r"\{\{\s*\w|\{%")
+
+
+def split_template(template: str) -> tuple[str, str]:
+    """Return what stands before the label, and what stands after it."""
+    parts = _SLOT.split(template)
+    if len(parts) != 2 or any(map(_JINJA.search, parts)):
+        raise FormatError(
+            "bad_template",
+            f"The template {template[:200]!r} cannot be undone for scoring. "
+            "Put {{ label }} in it exactly once, with only plain text around it.",
+        )
+    return parts[0], parts[1]
+
+
+def wrapped(inner: LabelFormat, template: str) -> LabelFormat:
+    before, after = split_template(template)
+    opening, closing = before.strip(), after.strip()
+
+    def write(target: Any, frame: Frame) -> Label:
+        label = inner.write(target, frame)
+        return label._replace(text=before + label.text + after)
+
+    def parse(answer: str) -> Parsed:
+        answer = answer.strip()
+        is_whole = answer.startswith(opening) and answer[len(opening) :].endswith(closing)
+        content = answer.replace(opening, "", 1)
+        if closing:
+            content = "".join(content.rsplit(closing, 1))
+        parsed = inner.parse(content.strip())
+        return parsed._replace(keeps_format=is_whole and parsed.keeps_format)
+
+    return replace(inner, write=write, parse=parse, is_scored_as_written=False)

@@ -1,0 +1,59 @@
+"""Gives each rollout its row's processor options and its family's images. VERL imports this as `model.external_lib`."""
+
+# mypy: allow-untyped-calls
+
+import json
+from typing import Any
+
+from verl.experimental.agent_loop.agent_loop import AgentLoopWorker, register
+from verl.experimental.agent_loop.single_turn_agent_loop import SingleTurnAgentLoop
+
+from ocr_train.models.registry import family_of_processor
+from ocr_train.verl_ext.rl_dataset import PROCESSOR_OPTIONS
+
+
+@register("ocr_single_turn")
+class OcrAgentLoop(SingleTurnAgentLoop):
+    """VERL makes one of these for each rollout."""
+
+    mm_processor_kwargs: Any
+
+    async def run(self, sampling_params: dict[str, Any], priority: int = 0, **row: Any) -> Any:
+        if options := json.loads((row.get("extra_info") or {}).get(PROCESSOR_OPTIONS) or "{}"):
+            self.mm_processor_kwargs = {**self.mm_processor_kwargs, **options}
+            vars(self.continuous_token_builder)["mm_processor_kwargs"] = self.mm_processor_kwargs
+        return await super().run(sampling_params, priority, **row)
+
+    async def process_multi_modal_info(self, messages: list[dict[str, Any]]) -> dict[str, Any]:
+        if (family := family_of_processor(self.processor)).is_known_to_verl:
+            return await super().process_multi_modal_info(messages)
+        parts = [part for turn in messages if isinstance(turn["content"], list) for part in turn["content"]]
+        entries = [part for part in parts if part["type"] == "image"]
+        images = [await self.loop.run_in_executor(None, family.open_image, one, self.processor) for one in entries]
+        return {"images": images} if images else {}
+
+
+verls_image_inputs = AgentLoopWorker._compute_multi_modal_inputs
+_verls_position_ids = AgentLoopWorker._compute_position_ids
+
+
+def _image_inputs(worker: Any, output: Any, input_ids: Any) -> Any:
+    """VERL runs the processor again on the decoded prompt, which has lost its image tokens. Most processors refuse."""
+    if (family := family_of_processor(worker.processor)).is_known_to_verl:
+        return verls_image_inputs(worker, output, input_ids)
+    images = (output.multi_modal_data or {}).get("images")
+    return family.image_inputs(worker.processor, images, output.mm_processor_kwargs or {}) if images else {}
+
+
+def _position_ids(worker: Any, input_ids: Any, mask: Any, image_inputs: Any, *options: Any) -> Any:
+    if (family := family_of_processor(worker.processor)).is_known_to_verl:
+        return _verls_position_ids(worker, input_ids, mask, image_inputs, *options)
+    is_token = mask[0].bool()
+    positions = family.position_ids(worker.processor, input_ids[0, is_token], image_inputs)
+    padded = positions.new_zeros((1, *positions.shape[:-1], len(is_token)))
+    padded[0, ..., is_token] = positions
+    return padded
+
+
+AgentLoopWorker._compute_multi_modal_inputs = _image_inputs  # type: ignore[method-assign, assignment]
+AgentLoopWorker._compute_position_ids = _position_ids  # type: ignore[method-assign, assignment]

@@ -1,0 +1,1 @@
+"""Patches to VERL that one model family needs. The family names its own in `verl_patches`."""
