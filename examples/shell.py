@@ -1,4 +1,4 @@
-"""Runs an example's commands in a folder of its own, offline."""
+"""Runs an example's commands in a folder of its own, offline unless it needs a published model."""
 
 import json
 import os
@@ -21,6 +21,17 @@ ENVIRONMENT = {
 }
 # Nothing else is inherited: a TRAIN_FILE or RAY_ADDRESS left in the shell belongs to a real run.
 INHERITED = ("PATH", "LANG", "LC_ALL", "LD_LIBRARY_PATH", "TMPDIR", "PYTHONPATH", "PYTHONPYCACHEPREFIX")
+FOR_DOWNLOADS = (
+    "HF_",
+    "HOME",
+    "XDG_CACHE_HOME",
+    "SSL_CERT_",
+    "REQUESTS_CA_BUNDLE",
+    "HTTP",
+    "NO_PROXY",
+    "CUDA_",
+    "OMP_",
+)
 MARKER = ".ocr-demo"
 
 console = Console(markup=False, highlight=False, soft_wrap=True)
@@ -29,13 +40,22 @@ console = Console(markup=False, highlight=False, soft_wrap=True)
 class Shell:
     """Runs commands in the example's folder, printing each and keeping what it says in a log."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, *, downloads: bool = False) -> None:
         self.folder = folder
         self.environment = {name: os.environ[name] for name in INHERITED if name in os.environ}
         self.environment |= ENVIRONMENT | {"HOME": str(folder / "home")}
-        self.commands_run = 0
+        if downloads:
+            del self.environment["HF_HUB_OFFLINE"]
+            self.environment |= {
+                name: value for name, value in os.environ.items() if name.upper().startswith(FOR_DOWNLOADS)
+            }
+        self.commands_run = len(list((folder / "logs").iterdir()))
         console.print(f"$ cd {shlex.quote(str(folder))}", style="bold")
-        console.print("$ export", *(f"{name}={value}" for name, value in ENVIRONMENT.items()), style="bold")
+        console.print(
+            "$ export",
+            *(f"{name}={ENVIRONMENT[name]}" for name in ENVIRONMENT if name in self.environment),
+            style="bold",
+        )
 
     def run(self, command: str) -> str:
         program, *arguments = shlex.split(command)
@@ -69,7 +89,14 @@ def empty_folder(folder: Path) -> Path:
     """Make the output folder, deleting only what an earlier example made."""
     if (folder / MARKER).exists():
         shutil.rmtree(folder)
-    elif folder.exists() and (folder.is_file() or any(folder.iterdir())):
+    return own_folder(folder)
+
+
+def own_folder(folder: Path) -> Path:
+    """Make the output folder, or go on in one that an example made."""
+    if (folder / MARKER).exists():
+        return folder
+    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
         sys.exit(f"{folder} holds files that no example wrote. Name a new or empty folder.")
     (folder / "logs").mkdir(parents=True)
     (folder / "home").mkdir()
