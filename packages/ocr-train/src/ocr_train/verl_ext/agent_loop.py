@@ -55,5 +55,12 @@ def _position_ids(worker: Any, input_ids: Any, mask: Any, image_inputs: Any, *op
     return padded
 
 
-AgentLoopWorker._compute_multi_modal_inputs = _image_inputs  # type: ignore[method-assign, assignment]
-AgentLoopWorker._compute_position_ids = _position_ids  # type: ignore[method-assign, assignment]
+def _patch(worker_type: Any) -> None:
+    """Ray has copied every method into the actor's own subclass by now."""
+    worker_type._compute_multi_modal_inputs = _image_inputs
+    worker_type._compute_position_ids = _position_ids
+    for subclass in worker_type.__subclasses__():
+        _patch(subclass)
+
+
+_patch(AgentLoopWorker)
