@@ -37,18 +37,22 @@ class Size(NamedTuple):
     lines: int | None
     """Of the test books, or all."""
     baseline_lines: int
-    """The base model needs twelve times the pixels for a line, so it reads fewer."""
+    """The base model needs twenty times the pixels for a line, so it reads fewer."""
     tables: int
     english_crops: int
     answer_tokens: int
 
 
-FULL = Size(steps=250, lines=None, baseline_lines=120, tables=8, english_crops=12, answer_tokens=1024)
+FULL = Size(steps=250, lines=None, baseline_lines=60, tables=8, english_crops=12, answer_tokens=1024)
 SHORT = Size(steps=2, lines=2, baseline_lines=2, tables=1, english_crops=1, answer_tokens=32)
 
 BY_BOOK = {"seed": 42, "train_ratio": 0.8, "val_ratio": 0.08}
 # The best of the settings that were tried on the validation books.
-BASELINE_SHEET = {"longest_side": 1024, "tile": 512, "max_zoom": 2, "margin": 128}
+BASELINE_PROFILE = {
+    "extends": "granite-docling",
+    "image_transform": {"text": {"sheet": {"longest_side": 2048, "tile": 512, "margin": 512}}},
+    "processor": {"text": {"size": {"longest_edge": 2048}}},
+}
 SFT = {
     "model_path": BASE,
     "train_files": "data/views/lines/train",
@@ -89,8 +93,8 @@ def build_line_views(shell: Shell, lines: Path) -> None:
     add_source(shell, "fraktur", lines, "\n# One book is one document.\ndocument_pattern: '([^/]+)_[^_/]+$'\n")
     keys = {"include": {"task": "text", "source": "fraktur"}, "split_policy": BY_BOOK}
     build_view(shell, "lines", prompt_profile="granite-docling-lines", **keys)
-    sheet = {"text": {"sheet": BASELINE_SHEET}}
-    build_view(shell, "sheets", prompt_profile="granite-docling", image_transform=sheet, **keys)
+    (shell.folder / "data/configs/baseline.yaml").write_text(json.dumps(BASELINE_PROFILE, indent=1))
+    build_view(shell, "sheets", prompt_profile="./baseline.yaml", **keys)
     build_view(shell, "scans", prompt_profile="default", **keys)
 
 
@@ -232,7 +236,7 @@ def main() -> None:
     (shell.folder / "sft.yaml").write_text(json.dumps(settings, indent=1))
     shell.run(f"ocr-train sft --config sft.yaml {on_device}")
 
-    asking = f"{on_device} --batch-size 24 --max-new-tokens {min(size.answer_tokens, 96)}"
+    asking = f"{on_device} --batch-size 12 --max-new-tokens {min(size.answer_tokens, 96)}"
     readers = {
         "Fine-tuned": text_of(evaluate(shell, "lines-tuned", TUNED, "lines", size.lines, asking)),
         "Base": text_of(first_elements(evaluate(shell, "lines-base", BASE, "sheets", size.baseline_lines, asking))),

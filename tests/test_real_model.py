@@ -29,9 +29,9 @@ inputs = processor(text=[text], images=[Image.open(image)], return_tensors="pt",
 with torch.no_grad():
     numpy.savez(output, ids=inputs["input_ids"], logits=model(**inputs).logits, version=transformers.__version__)
 """
-# Its files are as transformers 4 writes them, like those of the published models. 5's default for rope_theta differs.
+# Its config is flat, like those of the published models, and its rope_theta is not the default.
 QWEN2_VL_FROM_TRANSFORMERS_4 = """
-import sys, torch, transformers as t
+import json, sys, transformers as t
 
 tiny, folder = sys.argv[1:]
 template = open(f"{tiny}/chat_template.jinja").read()
@@ -39,13 +39,16 @@ tokenizer = t.Qwen2TokenizerFast(tokenizer_file=f"{tiny}/tokenizer.json", eos_to
 tokenizer.chat_template = template
 ids = {f"{name}_token_id": tokenizer.convert_tokens_to_ids(f"<|{token}|>") for name, token in
        {"image": "image_pad", "video": "video_pad", "vision_start": "vision_start", "eos": "im_end"}.items()}
-config = t.Qwen2VLConfig(
+config = dict(
+    architectures=["Qwen2VLForConditionalGeneration"], model_type="qwen2_vl",
     vocab_size=len(tokenizer), hidden_size=64, intermediate_size=128, num_hidden_layers=2, num_attention_heads=4,
     num_key_value_heads=2, rope_theta=300.0, rope_scaling={"type": "mrope", "mrope_section": [2, 3, 3]},
     vision_config={"depth": 1, "num_heads": 4, "embed_dim": 64, "hidden_size": 64}, tie_word_embeddings=True,
     initializer_range=0.2, **ids,
 )
-t.Qwen2VLForConditionalGeneration(config).save_pretrained(folder)
+flat = json.dumps(config)
+t.Qwen2VLForConditionalGeneration(t.Qwen2VLConfig.from_dict(config)).save_pretrained(folder)
+open(f"{folder}/config.json", "w").write(flat)
 t.Qwen2VLProcessor(t.Qwen2VLImageProcessor(), tokenizer, t.Qwen2VLVideoProcessor(), template).save_pretrained(folder)
 """
 DOCLING = """

@@ -16,7 +16,7 @@ from ocr_data.images.line_wrap import stack_line
 from ocr_data.images.shapes import CropRule, Cut
 from ocr_data.views.keys import key_text
 from ocr_data.views.recipe import resolve_recipe
-from ocr_schema import ConfigError, View, load_profile, load_view_config, profile_names
+from ocr_schema import ConfigError, StoreError, View, load_profile, load_view_config, profile_names
 from ocr_schema.configs.images import LineWrap, Sheet
 
 INLINE = ocr_data.Workers(1)
@@ -98,6 +98,30 @@ def test_a_view_keeps_its_resolved_profile_and_a_copy_carries_it(root, build):
     assert root.images()[0].size == (256, 256)
 
 
+def test_a_view_that_has_lost_the_profile_it_needs_is_refused(build):
+    plain, tiled = build("mineru2.5"), build("granite-docling", "tiled")
+    for view in (plain, tiled):
+        (view.root / "ocr_profiles.json").unlink()
+    assert "needs_profile" not in (plain.root / "manifest.json").read_text()
+    assert ocr_data.validate_view(plain.root, workers=INLINE).problems == {}
+    with pytest.raises(StoreError, match=r"ocr_profiles\.json is missing"):
+        ocr_data.validate_view(tiled.root, workers=INLINE)
+
+
+def test_a_model_family_that_meant_default_still_does(build, caplog):
+    assert build(None, model_family="granite-docling").manifest.profile == "default"
+    assert "Give it as prompt_profile" in caplog.text
+
+
+def test_init_writes_no_view_that_the_profile_cannot_build(root):
+    names = [path.name for path in ocr_data.init_data_root(root.path / "new", profile="olmocr")]
+    assert [name for name in names if name.startswith("view")] == ["view_pages.yaml"]
+    root.noise().save(root.pages / "a.png")
+    (root.pages / "a.md").write_text("# A page")
+    with pytest.raises(ocr_data.DataError, match="only Markdown"):
+        ocr_data.init_from_dataset(root.path / "other", root.pages, profile="granite-docling")
+
+
 def test_processor_options_change_no_row_and_yet_make_another_view(root, build):
     first = build({"processor": {"text": {"size": {"longest_edge": 512}}}}).manifest
     (root.path / "own.yaml").write_text(json.dumps({"processor": {"text": {"size": {"longest_edge": 1024}}}}))
@@ -112,7 +136,7 @@ def test_processor_options_change_no_row_and_yet_make_another_view(root, build):
     ("profile", "words"),
     [
         ({"extends": "granite"}, "own.yaml: extends.*Did you mean 'granite-docling'"),
-        ({"label_template": {"text": "{{ label | upper }}"}}, "exactly once"),
+        ({"label_template": {"text": "{{ label | upper }}"}}, "own.yaml: .*exactly once"),
         ({"processor": {"txet": {}}}, "Did you mean 'text'"),
         ({"target_serialization": {"text": "doctags_table_v1"}}, "no format for text"),
         ({"image_transform": {"text": {"sheet": {"longest_side": 1000, "tile": 512}}}}, "multiple of the tile"),
@@ -167,7 +191,7 @@ def test_a_crop_lies_on_its_sheet_undistorted_and_where_its_frame_says(width, he
 
     assert image.size == cut.size
     assert sorted(image.size) in ([512, 1024], [1024, 1024])
-    assert min(left, top) >= margin
+    assert (left if right - left >= bottom - top else top) >= margin
     assert abs((right - left) * height - (bottom - top) * width) <= max(width, height)
     scales = [image.width / frame.width, image.height / frame.height] * 2
     assert np.multiply(frame.content, scales) == pytest.approx([left, top, right, bottom])

@@ -127,6 +127,10 @@ def test_content_without_its_wrappers_gains_nothing_and_loses_in_training(name):
         lambda label: label.replace("</doctag>", "<picture><loc_1><loc_1><loc_2><loc_2></picture>" * 99 + "</doctag>"),
         lambda label: label + "\n" * 999,
         lambda label: label + "<loc_",
+        lambda label: label.replace("text>", "page_footer>"),
+        lambda label: label.replace("text>", "formula>"),
+        lambda label: label.replace("Zweck", "<_junk_>Zweck"),
+        lambda label: label.replace("Zweck", "Zw</text><text><loc_1><loc_1><loc_2><loc_2>eck"),
     ],
 )
 def test_an_answer_that_breaks_its_format_gets_half(spoil):
@@ -147,6 +151,11 @@ def test_a_pages_checks_are_run_on_its_markdown():
     assert reward.ideal(truth) == label
     assert reward.score(label, truth).score == 1
     assert reward.score(label.replace("page_header", "text"), truth).parts["passed"] == 0.5
+
+
+def test_a_bare_answer_keeps_what_only_looks_like_its_wrapper():
+    reward = Reward(format="plain_text_v1", template='"{{ label }}"')
+    assert reward.score('he said "hi" ok', '"he said "hi" ok"', forgive_format=True).score == 1
 
 
 def test_a_boxed_answer_may_be_wrapped():

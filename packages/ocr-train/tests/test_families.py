@@ -19,6 +19,7 @@ from verl.utils.model import extract_multi_modal_inputs
 from ocr_schema import ConfigError
 from ocr_train import ImageShape, check_run, plan_launch, resolve_run, write_tiny_model
 from ocr_train.launch.base_files import model_overrides, write_base_files
+from ocr_train.models.options import option_errors
 from ocr_train.models.registry import family_at, family_named, family_of
 from ocr_train.verl_ext import agent_loop
 from ocr_train.verl_ext.cpu.rollout import Server
@@ -65,13 +66,18 @@ def test_an_images_tokens_are_counted_exactly(processor, width, height, options)
     [
         {"size": {"shortest_edge": 3136, "longest_edge": 20000}},
         {"min_pixels": 3136, "max_pixels": 9000},
-        {"max_pixels": 9000},
     ],
 )
 def test_so_are_those_of_flat_patches_with_options(tiny_model, options):
     own, image = load_processor(str(tiny_model)), noise(560, 280)
     real = own(text="<|image_pad|>", images=[image], **options)["input_ids"][0]
     assert family_at(tiny_model).image_tokens(own, ImageShape(*image.size), options) == len(real)
+
+
+@pytest.mark.parametrize("options", [{"max_pixels": 9000}, {"size": {"longest_edge": 9000}}])
+def test_half_a_range_of_areas_is_refused(tiny_model, options):
+    (problem,) = option_errors(family_at(tiny_model), load_processor(str(tiny_model)), [options], shares_passes=True)
+    assert "Give both" in problem
 
 
 def gradients(model, loss):
@@ -125,7 +131,9 @@ def test_the_cpu_rollout_gives_the_models_own_log_probabilities(tiled_model, pro
     inputs = processor(text="<image>Read:", images=[image], return_tensors="pt", **SMALL_TILES)
     prompt = inputs["input_ids"][0].tolist()
 
-    answer = server.generate(prompt, {"temperature": 0, "logprobs": True}, [image], SMALL_TILES)
+    answer = server.generate(
+        processor.tokenizer.encode("<image>Read:"), {"temperature": 0, "logprobs": True}, [image], SMALL_TILES
+    )
 
     logits = model(input_ids=torch.tensor([prompt + answer.token_ids]), pixel_values=inputs["pixel_values"]).logits
     logits[..., model.config.image_token_id] = -torch.inf
@@ -140,13 +148,16 @@ def test_the_cpu_rollout_gives_the_models_own_log_probabilities(tiled_model, pro
         ([{"max_image_size": {"longest_edge": 256}}], "does not give 16 tokens"),
         ([SMALL_TILES, {}], "Tiles of 256 and 512 pixels cannot share a pass"),
         ([{"size": {"longest_edge": 2600}}], "Give a multiple of 512"),
+        ([{"size": 1024}], "fails with the options"),
+        ([{"max_image_size": {"longest_edge": 0}}], "fails with the options"),
+        ([{"do_pad": False}], "fails with the options"),
         ([{"do_resize": False}], "a server miscounts"),
     ],
 )
 def test_options_that_would_misread_are_named(processor, options, words):
-    (problem,) = IDEFICS3.option_problems(processor, options, shares_passes=True)
+    (problem,) = option_errors(IDEFICS3, processor, options, shares_passes=True)
     assert words in problem
-    assert not list(IDEFICS3.option_problems(processor, [SMALL_TILES, *OPTIONS], shares_passes=False))
+    assert option_errors(IDEFICS3, processor, [SMALL_TILES, OPTIONS[1]], shares_passes=False) == []
 
 
 def test_what_is_not_proven_for_a_family_is_turned_off_or_refused(tmp_path, tiny_model, tiled_model, write_rows, png):
@@ -191,7 +202,7 @@ def test_a_package_can_add_a_family(tmp_path, monkeypatch):
 
 def test_the_bases_files_are_kept_as_they_are_unless_an_override_changed_them(tmp_path, tiny_model):
     base = shutil.copytree(tiny_model, tmp_path / "base")
-    for name in ("model.safetensors.index.json", "ocr-checkpoint.json", "README.md", "merges.txt"):
+    for name in ("model.safetensors.index.json", "ocr-checkpoint.json", "hf_token.txt", "train.py", "merges.txt"):
         (base / name).write_text("{}")
 
     def kept(**overridden):
@@ -207,3 +218,10 @@ def test_the_bases_files_are_kept_as_they_are_unless_an_override_changed_them(tm
     assert {name for name in names if changed[name] != plain[name]} == {"config.json", "chat_template.jinja"}
     before, after = (json.loads(files["config.json"])["text_config"] for files in (plain, changed))
     assert after == before | {"attention_dropout": 0.5}
+
+
+def test_an_override_keeps_a_flat_config_flat(tmp_path):
+    (base := tmp_path / "base").mkdir()
+    (base / "config.json").write_text('{"hidden_size": 896}')
+    write_base_files(str(base), model_overrides({"model.override_config.text_config.attention_dropout": 0.5}), tmp_path)
+    assert json.loads((tmp_path / "config.json").read_text()) == {"hidden_size": 896, "attention_dropout": 0.5}

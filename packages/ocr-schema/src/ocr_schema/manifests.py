@@ -128,6 +128,14 @@ class ViewManifest(_Manifest):
     splits: dict[str, tuple[StoredFile, ...]]
     reject_files: tuple[StoredFile, ...]
     mixture: Mixture | None = None
+    needs_profile: bool = False
+    """Without its stored profile, the view would show a model other pixels."""
+
+    def to_bytes(self) -> bytes:
+        # Left out where it can be, so that the first release refuses only the views that it would misread.
+        return (
+            self.model_dump_json(indent=1, exclude=None if self.needs_profile else {"needs_profile"}).encode() + b"\n"
+        )
 
     @property
     def shards(self) -> list[StoredFile]:

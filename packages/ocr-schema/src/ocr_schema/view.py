@@ -9,7 +9,7 @@ from ocr_schema.closed_model import did_you_mean
 from ocr_schema.disk import hold_lock
 from ocr_schema.errors import StoreError
 from ocr_schema.manifests import ViewManifest
-from ocr_schema.profiles.profile import Profile, stored_profiles
+from ocr_schema.profiles.profile import PROFILES_FILE, Profile, stored_profiles
 from ocr_schema.roots import DataRoots
 from ocr_schema.source import Source
 from ocr_schema.vocabulary import SPLITS
@@ -57,7 +57,10 @@ class View:
     @property
     def profile(self) -> Profile | None:
         """The profile as this view resolved it. A view of the first release stored none, and needs none to be read."""
-        return next(iter(stored_profiles(self.root).values()), None)
+        profile = next(iter(stored_profiles(self.root).values()), None)
+        if profile is None and self.manifest.needs_profile:
+            raise StoreError(f"{self.root / PROFILES_FILE} is missing. Copy the whole view, or build it again.")
+        return profile
 
     @property
     def image_root(self) -> Path:

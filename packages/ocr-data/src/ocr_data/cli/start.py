@@ -40,7 +40,9 @@ def init(
         configs = ocr_data.init_data_root(root, profile=profile)
         if as_json:
             return print_json({"data_root": root, "configs": configs})
-        return _print_next(f"Made {root}.", root, root / "configs/source.yaml", root / "configs/view_sft.yaml")
+        has_crops = root / "configs/view_sft.yaml" in configs
+        first = ("source.yaml", "view_sft.yaml") if has_crops else ("source_pages.yaml", "view_pages.yaml")
+        return _print_next(f"Made {root}.", root, *(root / "configs" / name for name in first))
     setup = ocr_data.init_from_dataset(root, dataset, name=name, profile=profile)
     if as_json:
         return print_json({"data_root": root} | vars(setup))

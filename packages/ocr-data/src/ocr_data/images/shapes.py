@@ -78,7 +78,7 @@ class CropRule:
             return self.wrap_line.side, self.wrap_line.side
         if sheet := self.sheet:
             width, height = self.content_size(size)
-            short = math.ceil((min(width, height) + 2 * sheet.margin) / sheet.tile) * sheet.tile
+            short = math.ceil(min(width, height) / sheet.tile) * sheet.tile
             return (sheet.longest_side, short) if width >= height else (short, sheet.longest_side)
         size = self.enlarged_size(self.padded_size(size))
         return self.scaled_size((max(size), max(size)) if self.pad_to_square else size)

@@ -12,11 +12,13 @@ from ocr_schema import load_profile
 def init_data_root(root: Path, *, profile: str | None = None) -> list[Path]:
     """Make a data root, and return the paths of its configs. No file of the user's is replaced.
 
-    A `profile` goes into each view whose task it can write.
+    With a `profile`, only the views whose task it can write are made.
     """
     texts = {path.name: path.read_text(encoding="utf-8") for path in sorted(Path(__file__).parent.glob("*.yaml"))}
     if profile:
-        texts = {name: _with_profile(text, profile) for name, text in texts.items()}
+        texts = {name: own for name, text in texts.items() if (own := _with_profile(text, profile))}
+        if not any(name.startswith("view") for name in texts):
+            raise DataError(f"The samples have text and pages, and the profile {profile} writes neither. Add --from.")
     configs = {root / "configs" / name: text for name, text in texts.items()}
     words, pages = root / "sources" / "Sample", root / "sources" / "Pages"
     if taken := [path for path in (words, pages, *configs) if path.exists()]:
@@ -30,8 +32,8 @@ def init_data_root(root: Path, *, profile: str | None = None) -> list[Path]:
     return list(configs)
 
 
-def _with_profile(config: str, profile: str) -> str:
+def _with_profile(config: str, profile: str) -> str | None:
     line, task = f"prompt_profile: {config_value(profile)}", re.search(r"- task: (\w+)", config)
-    if task is None or task[1] not in load_profile(profile).target_serialization:
-        return config
+    if task and task[1] not in load_profile(profile).target_serialization:
+        return None
     return re.sub(r"(?m)^prompt_profile: .*", lambda _: line, config)

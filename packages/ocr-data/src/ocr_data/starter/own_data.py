@@ -11,6 +11,7 @@ from ocr_data.errors import DataError
 from ocr_data.sources.data_files import data_files
 from ocr_data.starter.recognise import recognise
 from ocr_data.starter.trial import Trial, try_source
+from ocr_rewards.formats import label_format
 from ocr_schema import SourceConfig, ids, load_profile, profile_names
 from ocr_schema.configs.rows import SplitPolicy
 from ocr_schema.configs.source import DatasetConfig, config_type
@@ -108,7 +109,7 @@ def init_from_dataset(
     notes = guess.notes + [f"The export will stop here, unless given --skip-errors: {e}" for e in trial.errors[:3]]
     if left_out:
         notes.append(
-            f"The profile {profile} has no label format for {', '.join(left_out)}, so the view leaves that out."
+            f"The profile {profile} cannot write the labels of {', '.join(left_out)}, so the view leaves that out."
         )
     if len(trial.documents) == 1 and not config.benchmark:
         notes.append("There is one document, so nothing is held out. To split its pages, set split_policy.level: page.")
@@ -170,6 +171,13 @@ def _tasks_of_profile(name: str, found: tuple[str, ...], trial: Trial) -> tuple[
     if profile.reads_pages == "whole" and has_regions and "layout" not in profile.target_serialization:
         found = tuple(dict.fromkeys("page" if task == "layout" else task for task in found))
     tasks = tuple(task for task in found if task in profile.target_serialization)
+    if "page" in tasks and not has_regions and label_format(profile.target_serialization["page"]).needs_regions:
+        tasks = tuple(task for task in tasks if task != "page")
+        if not any(task in trial.tasks for task in tasks):
+            raise DataError(
+                f"The profile {name} writes a page with a box for each region, and the dataset's pages have only "
+                "Markdown. Choose another --profile."
+            )
     if not any(task in trial.tasks or task == "page" for task in tasks):
         raise DataError(
             f"The dataset has {', '.join(trial.tasks)}, and the profile {name} writes only "

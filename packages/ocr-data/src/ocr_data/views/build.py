@@ -186,6 +186,7 @@ def _manifest(config: ViewConfig, plan: ViewPlan, receipts: list[ViewReceipt]) -
         image_bytes=sum(receipt.image_bytes for receipt in receipts),
         splits=splits,
         reject_files=by_folder["rejects"],
+        needs_profile=bool(how_it_is_served(plan.recipe)),
     )
 
 

@@ -15,6 +15,7 @@ from ocr_schema import TASKS, ConfigError, Profile, Stage, Task, ViewConfig, loa
 from ocr_schema.closed_model import did_you_mean
 from ocr_schema.configs.images import ImageTransform
 from ocr_schema.configs.rows import SplitPolicy
+from ocr_schema.profiles.loading import MODEL_FAMILIES
 from ocr_schema.profiles.profile import MEDIA_TOKENS
 from ocr_schema.vocabulary import ImageMode
 
@@ -77,6 +78,8 @@ def resolve_recipe(config: ViewConfig) -> Recipe:
     profile_name, profile = _resolve_profile(config)
     for task, name in config.target_serialization.items():
         _check_format(task, name, None)
+    for task, transform in config.image_transform.items():
+        _check_transform(task, transform)
     formats = profile.target_serialization
     included = {task for rule in config.include for task in rule.tasks or formats}
     if without_format := sorted(included - formats.keys()):
@@ -104,10 +107,13 @@ def resolve_recipe(config: ViewConfig) -> Recipe:
 
 def _resolve_profile(config: ViewConfig) -> tuple[str, Profile]:
     """Return the view's profile with its name. The view's own formats and transforms replace the profile's."""
-    base = config.model_family if config.model_family and config.model_family in profile_names() else "default"
-    if config.model_family not in (None, base) and not config.prompt_profile:
-        hint = did_you_mean(str(config.model_family), profile_names())
-        logger.warning("model_family %r has no profile, so `default` is used. %s", config.model_family, hint)
+    base = config.model_family if config.model_family and config.model_family in MODEL_FAMILIES else "default"
+    if (family := config.model_family) and family not in (base, config.prompt_profile):
+        if family in profile_names():
+            logger.warning("model_family does not take %r. Give it as prompt_profile, or under `extends`.", family)
+        elif not config.prompt_profile:
+            hint = did_you_mean(family, MODEL_FAMILIES)
+            logger.warning("model_family %r has no profile, so `default` is used. %s", family, hint)
     chosen = config.prompt_profile or base
     profile = load_profile(chosen, base=base)
     changes = {key: getattr(profile, key) | getattr(config, key) for key in ("target_serialization", "image_transform")}
@@ -116,18 +122,17 @@ def _resolve_profile(config: ViewConfig) -> tuple[str, Profile]:
 
 def _task_recipe(task: Task, config: ViewConfig, profile: Profile) -> TaskRecipe:
     target_format, label_template = profile.target_serialization[task], profile.label_template.get(task)
-    own_format = _check_format(task, target_format, label_template)
+    transform = profile.image_transform.get(task) or ImageTransform()
+    try:
+        own_format = _check_format(task, target_format, label_template)
+        template = prompt_template(profile, task)
+        _check_transform(task, transform)
+    except ConfigError as error:
+        raise ConfigError(f"prompt_profile {config.prompt_profile}: {error}") from None
     reserved = MEDIA_TOKENS + profile.chat_tokens + (profile.layout_tokens if task != "layout" else ())
     if not own_format.tokens:
         reserved += profile.reserved_tokens
-    transform = profile.image_transform.get(task) or ImageTransform()
-    if transform.wrap_line and task != "text":
-        raise ConfigError(f"image_transform.{task}: wrap_line would cut a {task} apart. Use it for text alone.")
     limits = {} if task == "layout" else profile.crop.model_dump()
-    try:
-        template = prompt_template(profile, task)
-    except ConfigError as error:
-        raise ConfigError(f"prompt_profile {config.prompt_profile}: {error}") from None
     reward = _reward(task, config, own_format)
     return TaskRecipe(
         system_prompt=profile.system_prompt,
@@ -166,6 +171,11 @@ def _told_the_format(reward: str, name: str, template: str | None) -> str:
     if label_format(name, template).is_scored_as_written:
         return reward
     return str(replace(Reward.parse(reward), format=name, template=template))
+
+
+def _check_transform(task: Task, transform: ImageTransform) -> None:
+    if transform.wrap_line and task != "text":
+        raise ConfigError(f"image_transform.{task}: wrap_line would cut a {task} apart. Use it for text alone.")
 
 
 def _check_format(task: Task, name: str, template: str | None) -> LabelFormat:

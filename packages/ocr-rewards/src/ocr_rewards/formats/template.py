@@ -34,10 +34,7 @@ def wrapped(inner: LabelFormat, template: str) -> LabelFormat:
     def parse(answer: str) -> Parsed:
         answer = answer.strip()
         is_whole = answer.startswith(opening) and answer[len(opening) :].endswith(closing)
-        content = answer.replace(opening, "", 1)
-        if closing:
-            content = "".join(content.rsplit(closing, 1))
-        parsed = inner.parse(content.strip())
+        parsed = inner.parse(answer.removeprefix(opening).removesuffix(closing).strip())
         return parsed._replace(keeps_format=is_whole and parsed.keeps_format)
 
     return replace(inner, write=write, parse=parse, is_scored_as_written=False)

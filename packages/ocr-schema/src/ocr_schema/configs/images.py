@@ -17,7 +17,7 @@ class Sheet(Section):
     max_zoom: Annotated[float, Field(gt=0, le=16)] = 1
     """A small crop is enlarged at most this many times. A large one is shrunk to fit."""
     margin: NonNegativeInt = 0
-    """The least white on each side of the crop."""
+    """The least white at both ends of the crop's long side."""
 
     @model_validator(mode="after")
     def _holds_whole_tiles(self) -> Self:

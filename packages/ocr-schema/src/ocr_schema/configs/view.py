@@ -127,7 +127,7 @@ class ViewConfig(Section):
     """Part of each row's id; by default the name of the view's folder."""
     stage: Stage = Field("sft", validation_alias=AliasChoices("stage", "training_stage"))
     model_family: str | None = None
-    """The profile that a profile of your own starts from, unless that has `extends`."""
+    """`mineru2.5`, `olmocr` or `default`: what a profile of your own starts from, unless that has `extends`."""
     prompt_profile: str | None = None
     """A profile's name, or a YAML file; by default `model_family`, or else `default`."""
     paths: _Paths = _Paths()

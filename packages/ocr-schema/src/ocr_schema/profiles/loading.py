@@ -10,6 +10,8 @@ from ocr_schema.errors import ConfigError
 from ocr_schema.profiles.profile import Profile
 
 PROFILE_ENTRY_POINTS = "ocr_schema.profiles"
+MODEL_FAMILIES = ("default", "mineru2.5", "olmocr")
+"""The profiles that a view's `model_family` can name. Any other value means `default`, as stored views expect."""
 
 _BUILT_IN = {path.stem: path for path in Path(__file__).parent.glob("*.yaml")}
 _MERGED_BY_TASK = ("target_serialization", "label_template", "processor", "decoding")
@@ -25,27 +27,31 @@ def profile_names() -> list[str]:
 def load_profile(profile: str | Path, *, base: str = "default") -> Profile:
     """Load a profile by its name, or from a YAML file. A file that says nothing else extends `base`."""
     if not str(profile).endswith((".yaml", ".yml")):
+        if profile not in profile_names():
+            hint = did_you_mean(str(profile), profile_names())
+            raise ConfigError(f"The profile {profile!r} is neither built in, installed, nor a YAML file. {hint}")
         return _named(str(profile), 0)
     own = load_config(Profile, Path(profile))
-    try:
-        return _laid_over(_named(own.extends or base, 0), own)
-    except ConfigError as error:
-        raise ConfigError(f"{profile}: extends: {error}") from None
+    return _laid_over(_base_of(profile, own.extends or base, 0), own)
+
+
+def _base_of(profile: str | Path, name: str, depth: int) -> Profile:
+    if name not in _BUILT_IN and name not in profile_names():
+        hint = did_you_mean(name, profile_names())
+        raise ConfigError(f"{profile}: extends: {name!r} is not the name of a built-in or installed profile. {hint}")
+    return _named(name, depth)
 
 
 @cache
 def _named(name: str, depth: int) -> Profile:
     if depth > _MAX_BASES:
         raise ConfigError(f"The profile {name} extends itself, or over {_MAX_BASES} others. Correct its `extends`.")
-    own = load_config(Profile, _BUILT_IN.get(name) or _installed(name))
-    return _laid_over(_named(own.extends, depth + 1), own) if own.extends else own
+    own = load_config(Profile, file := _BUILT_IN.get(name) or _installed(name))
+    return _laid_over(_base_of(file, own.extends, depth + 1), own) if own.extends else own
 
 
 def _installed(name: str) -> Path:
-    if name not in (installed := entry_points(group=PROFILE_ENTRY_POINTS)).names:
-        raise ConfigError(
-            f"The profile {name!r} is neither built in nor a YAML file. {did_you_mean(name, profile_names())}"
-        )
+    installed = entry_points(group=PROFILE_ENTRY_POINTS)
     try:
         return Path(installed[name].load())
     except Exception as error:  # noqa: BLE001 (a user's module can raise anything)

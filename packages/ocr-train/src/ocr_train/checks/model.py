@@ -12,6 +12,7 @@ from ocr_schema import StoreError
 from ocr_schema.closed_model import did_you_mean
 from ocr_train.checks.report import Finding, error, gist, warning
 from ocr_train.data.files import processor_options, views_of
+from ocr_train.models.options import option_errors
 from ocr_train.models.registry import family_of
 from ocr_train.settings.grpo import GrpoRun
 from ocr_train.settings.methods import AnyRun
@@ -92,12 +93,8 @@ def check_processor_options(run: AnyRun, model: Model, files: Sequence[Path]) ->
         by_task = view.profile.processor if view.profile else {}
         used += [by_task.get(task, {}) for task in {count.task for count in view.manifest.row_counts}]
     shares_passes = run.packs or run.sequences_per_pass > 1
-    try:
-        problems = list(family.option_problems(model.processor, used, shares_passes=shares_passes)) if any(used) else []
-    except (TypeError, KeyError) as cause:
-        problems = [f"The model's processor cannot take these options ({cause!r}): {used}."]
-    for problem in problems:
-        yield error("model", f"{problem} They are set under `processor` in the view's profile.")
+    for problem in option_errors(family, model.processor, used, shares_passes=shares_passes):
+        yield error("model", problem)
 
 
 def _check_family(run: AnyRun, model_type: str) -> Iterator[Finding]:

@@ -21,6 +21,7 @@ from ocr_train.answers import decode_answer
 from ocr_train.evaluation.asking import Decoding, Prediction, Question
 from ocr_train.evaluation.examples import Example
 from ocr_train.models.family import Options
+from ocr_train.models.options import option_errors
 from ocr_train.models.registry import family_of
 
 # Not cuDNN's, which compiles a plan for each new length, and so for each new token.
@@ -73,11 +74,11 @@ class Predictor:
             eos_token_id=sorted(self._ends), pad_token_id=self._tokenizer.pad_token_id, use_cache=True
         )
 
-    def check_options(self, options: Iterable[Options]) -> None:
-        used = [one for one in options if one]
-        if used and self._has_vision:
-            for problem in self._family.option_problems(self._processor, used, shares_passes=False):
-                raise ConfigError(f"{problem} They are set under `processor` in the view's profile.")
+    def check_options(self, options: Sequence[Options]) -> None:
+        if self._has_vision and (
+            problems := option_errors(self._family, self._processor, options, shares_passes=False)
+        ):
+            raise ConfigError(problems[0])
 
     def encode(self, examples: Sequence[Example]) -> Any:
         """Return the model's inputs for these prompts, padded on the left. They must share their processor options."""

@@ -20,6 +20,7 @@ from ocr_rewards.evaluation import MarkupSurvey, Score, ScoredAnswer, ScoreSheet
 from ocr_schema import ConfigError, StoreError, View, stored_profiles
 from ocr_schema.closed_model import ClosedModel
 from ocr_schema.disk import write_atomically
+from ocr_train.data.files import processor_options
 from ocr_train.evaluation.asking import Decoding, Prediction, Question
 from ocr_train.evaluation.examples import read_examples, read_rows, with_shuffled_images
 from ocr_train.evaluation.journal import SCORED, SCORES, Journal, open_journal
@@ -119,7 +120,7 @@ def evaluate(
             from ocr_train.evaluation.predictor import Predictor
 
             predictor = Predictor(name, device, trust_remote_code=trust_remote_code)
-            predictor.check_options(opened.profile.processor.values() if opened.profile else ())
+            predictor.check_options(list(processor_options(opened.files(split))[0].values()))
             ask, used_device = partial(predictor.answers, batch_size=batch_size), predictor.device
         if missing and ask:
             on_progress("Predicting", 0, missing)

@@ -6,19 +6,22 @@ transformers rewrites these files when it saves them, in ways that an older tran
 import json
 import shutil
 from collections.abc import Iterable
-from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
-from ocr_ckpt.layout import MODEL_RECORD
 from ocr_schema import ConfigError, View, stored_profiles
 from ocr_schema.profiles.profile import PROFILES_FILE, StoredProfiles
 from ocr_train.settings.methods import AnyRun
 
 BASE_FILES = "base_files"
 
-_PATTERNS = ("*.json", "*.jinja", "*.txt", "*.model", "*.tiktoken", "*.py")
-_NOT_THE_MODELS = ("*.index.json", MODEL_RECORD, "adapter_config.json", "trainer_state.json", ".*")
+# By name, since a model's folder may hold anything, and an export may be published. VERL saves a model's own code.
+_MODEL_FILES = (
+    *("config.json", "generation_config.json", "*processor_config.json", "chat_template.json", "chat_template.jinja"),
+    *("tokenizer.json", "tokenizer_config.json", "tokenizer.model", "special_tokens_map.json", "added_tokens.json"),
+    *("vocab.json", "vocab.txt", "merges.txt", PROFILES_FILE),
+)
+_DOWNLOADED = ("*.json", "*.jinja", "*.txt", "*.model", "*.tiktoken", "*.py")
 _CONFIGS = ("config.json", "generation_config.json")
 
 
@@ -41,25 +44,23 @@ def write_base_files(model: str, overrides: dict[str, Any], target: Path) -> Non
         if file.name not in _CONFIGS:
             shutil.copyfile(file, target / file.name)
     for file in model_files(local_folder(overrides.get("hf_config_path") or model)):
-        if file.name in _CONFIGS or file.suffix == ".py":
+        if file.name in _CONFIGS:
             shutil.copyfile(file, target / file.name)
     if template := overrides.get("custom_chat_template"):
         (target / "chat_template.json").unlink(missing_ok=True)
         (target / "chat_template.jinja").write_text(template, encoding="utf-8")
     changes = overrides.get("override_config", {})
     if changes := {key: value for key, value in changes.items() if key != "attn_implementation"}:
-        config = _merged(json.loads((target / "config.json").read_bytes()), changes)
+        config = json.loads((target / "config.json").read_bytes())
+        if "text_config" not in config:  # a flat config has those keys at its top
+            changes |= changes.pop("text_config", {})
+        config = _merged(config, changes)
         (target / "config.json").write_text(json.dumps(config, indent=2), encoding="utf-8")
 
 
 def model_files(folder: Path) -> list[Path]:
-    """List a model's files that are not weights."""
-
-    def matches(file: Path, patterns: Iterable[str]) -> bool:
-        return any(fnmatch(file.name, pattern) for pattern in patterns)
-
-    files = (file for file in sorted(folder.iterdir()) if file.is_file())
-    return [file for file in files if matches(file, _PATTERNS) and not matches(file, _NOT_THE_MODELS)]
+    """List a model's config, tokenizer, template and processor files."""
+    return sorted(file for pattern in _MODEL_FILES for file in folder.glob(pattern) if file.is_file())
 
 
 def local_folder(model: str, *, with_weights: bool = False) -> Path:
@@ -70,7 +71,7 @@ def local_folder(model: str, *, with_weights: bool = False) -> Path:
 
     weights = ["model*.safetensors", "pytorch_model*.bin"] if with_weights else []
     try:
-        return Path(snapshot_download(model, allow_patterns=[*_PATTERNS, *weights]))
+        return Path(snapshot_download(model, allow_patterns=[*_DOWNLOADED, *weights]))
     except (OSError, ValueError) as error:
         raise ConfigError(f"{model} is no folder, and the Hub does not give it. Check the name. ({error})") from None
 

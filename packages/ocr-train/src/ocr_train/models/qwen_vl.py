@@ -2,6 +2,7 @@
 
 # mypy: allow-untyped-calls
 
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ocr_rewards.formats import label_format
@@ -33,6 +34,14 @@ class Qwen3Vl(Family):
             return int(images.get_number_of_image_patches(height, width, _as_limits(options)) // images.merge_size**2)
         except (ZeroDivisionError, AssertionError):
             raise ValueError("its sides or its pixel limits leave no patch") from None
+
+    def option_problems(self, processor: Any, options: Sequence[Options], *, shares_passes: bool) -> Iterator[str]:
+        yield from super().option_problems(processor, options, shares_passes=shares_passes)
+        for one in options:
+            if ("min_pixels" in one) != ("max_pixels" in one):
+                yield "transformers ignores min_pixels or max_pixels alone, and vLLM does not. Give both."
+            if "size" in one and one["size"].keys() != {"shortest_edge", "longest_edge"}:
+                yield "`size` is a range of areas here. Give both shortest_edge and longest_edge."
 
     def generation_inputs(self, config: Any, input_ids: Any) -> dict[str, Any]:
         return {"mm_token_type_ids": (input_ids == config.image_token_id).long()}

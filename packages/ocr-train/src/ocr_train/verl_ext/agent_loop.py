@@ -12,16 +12,35 @@ from ocr_train.models.registry import family_of_processor
 from ocr_train.verl_ext.rl_dataset import PROCESSOR_OPTIONS
 
 
+class _WithPlaceholders:
+    """vLLM expands each image's placeholder itself. VERL would send this family's prompt expanded already."""
+
+    def __init__(self, server: Any, prompt_ids: list[int]) -> None:
+        self._server, self._prompt_ids = server, prompt_ids
+
+    async def generate(self, **request: Any) -> Any:
+        if request["image_data"]:
+            request["prompt_ids"] = self._prompt_ids
+        return await self._server.generate(**request)
+
+
 @register("ocr_single_turn")
 class OcrAgentLoop(SingleTurnAgentLoop):
     """VERL makes one of these for each rollout."""
 
     mm_processor_kwargs: Any
+    processor: Any
+    server_manager: Any
 
     async def run(self, sampling_params: dict[str, Any], priority: int = 0, **row: Any) -> Any:
         if options := json.loads((row.get("extra_info") or {}).get(PROCESSOR_OPTIONS) or "{}"):
             self.mm_processor_kwargs = {**self.mm_processor_kwargs, **options}
             vars(self.continuous_token_builder)["mm_processor_kwargs"] = self.mm_processor_kwargs
+        if not family_of_processor(self.processor).is_known_to_verl:
+            text = self.processor.apply_chat_template(
+                list(row["raw_prompt"]), tokenize=False, add_generation_prompt=True, **self.apply_chat_template_kwargs
+            )
+            self.server_manager = _WithPlaceholders(self.server_manager, self.processor.tokenizer(text)["input_ids"])
         return await super().run(sampling_params, priority, **row)
 
     async def process_multi_modal_info(self, messages: list[dict[str, Any]]) -> dict[str, Any]:

@@ -24,7 +24,8 @@ _CELLS = rf"(?:(?:(?:{'|'.join(cell for cell in CELLS if cell != '<nl>')})[^<]*+
 
 
 def _any_text_element(*tags: str) -> str:
-    return "|".join(rf"<{tag}>{_BOX}(?:<_[^<>]{{0,40}}_>)?(?!\s*+</){_WORDS}</{tag}>" for tag in tags)
+    language = {"code": "(?:<_[^<>]{0,40}_>)?"}
+    return "|".join(rf"<{tag}>{_BOX}{language.get(tag, '')}(?!\s*+</){_WORDS}</{tag}>" for tag in tags)
 
 
 _NOTES = rf"(?:{_any_text_element('caption', 'footnote')})*+"
@@ -38,6 +39,9 @@ _LISTS = "|".join(
 )
 _LOOSE_TEXTS = _any_text_element(*(tag for tag in TEXTS if tag != "list_item"))
 _WHOLE_PAGE = re.compile(rf"<doctag>\s*+(?:(?:{_LOOSE_TEXTS}|{_TABLE}|{_PICTURES}|{_LISTS})\s*+)*+</doctag>")
+# docling would leave out a header's words, or show them as a formula or in a picture.
+_PROSE = _any_text_element("text", "title", *HEADINGS, "caption", "footnote", "code")
+_WHOLE_TEXT = re.compile(rf"<doctag>\s*+(?:(?:{_PROSE}|{_LISTS})(?:\s++|(?=</doctag>)))*+</doctag>")
 _WHOLE_TABLE = re.compile(_TABLE)
 _WHOLE_FORMULA = re.compile(_any_text_element("formula"))
 
@@ -59,7 +63,7 @@ class _Element(NamedTuple):
 
 
 def parse_text(answer: str) -> Parsed:
-    return Parsed(_without_tags(answer).strip(), _fits(_WHOLE_PAGE, answer))
+    return Parsed(_without_tags(answer).strip(), _fits(_WHOLE_TEXT, answer))
 
 
 def parse_formula(answer: str) -> Parsed:

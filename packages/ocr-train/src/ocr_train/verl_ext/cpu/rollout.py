@@ -42,7 +42,12 @@ class Server:
         **_: object,
     ) -> TokenOutput:
         config, tokenizer = self._model.config, self._processor.tokenizer
-        ids = torch.tensor([prompt_ids])  # the image placeholders are already expanded
+        if image_data and not self._family.is_known_to_verl:  # whose placeholders come unexpanded, as vLLM needs them
+            text, own = tokenizer.decode(prompt_ids), mm_processor_kwargs or {}
+            prompt_ids = self._processor(text=[text], images=image_data, add_special_tokens=False, **own)["input_ids"][
+                0
+            ]
+        ids = torch.tensor([prompt_ids])
         options = self._family.generation_inputs(config, ids)
         if image_data:
             options |= self._family.image_inputs(self._processor, image_data, mm_processor_kwargs or {})
