@@ -81,9 +81,8 @@ def init_from_dataset(
         trial = try_source(_config(keys), location)
     if adapter in ("pairs", "hybrid_message") and trial.has_dollar_maths:
         keys["dollar_maths"] = True
-    tasks, left_out = _view_tasks(adapter, trial), []
-    if profile:
-        tasks, left_out = _tasks_of_profile(profile, tasks, trial)
+    found = _view_tasks(adapter, trial)
+    tasks, left_out = _tasks_of_profile(profile, found, trial) if profile else (found, [])
     stage = "eval" if config.benchmark else "rlvr" if adapter == "teacher-answers" else "sft"
     view = _VIEW.format(
         view=f"{name}_{stage}",
