@@ -46,6 +46,11 @@ def test_a_system_prompt_is_inherited_unless_it_is_null(root, build, profile, ro
     assert [turn["role"] for turn in root.rows()["prompt"][0]] == roles
 
 
+def test_a_profiles_file_may_end_in_capitals(root, build):
+    (root.path / "Own.YAML").write_text("extends: mineru2.5")
+    assert build("Own.YAML").manifest.profile == "Own"
+
+
 def test_a_label_is_wrapped_and_unwrapped_for_scoring(root, build):
     view = build({"label_template": {"text": "<ocr>{{ label }}</ocr>"}}, stage="rlvr")
     (row,) = root.rows().to_dicts()

@@ -13,6 +13,7 @@ from ocr_data.starter.recognise import recognise
 from ocr_data.starter.trial import Trial, try_source
 from ocr_rewards.formats import label_format
 from ocr_schema import SourceConfig, ids, load_profile, profile_names
+from ocr_schema.configs.fields import is_yaml_file
 from ocr_schema.configs.rows import SplitPolicy
 from ocr_schema.configs.source import DatasetConfig, config_type
 from ocr_schema.disk import write_atomically
@@ -188,8 +189,7 @@ def _tasks_of_profile(name: str, found: tuple[str, ...], trial: Trial) -> tuple[
 def config_value(profile: str) -> str:
     """Try that a profile loads, and return it as a config names it."""
     load_profile(profile)
-    is_file = profile.endswith((".yaml", ".yml"))
-    return json.dumps(str(Path(profile).absolute()), ensure_ascii=False) if is_file else profile
+    return json.dumps(str(Path(profile).absolute()), ensure_ascii=False) if is_yaml_file(profile) else profile
 
 
 def _profile(tasks: tuple[str, ...]) -> str:

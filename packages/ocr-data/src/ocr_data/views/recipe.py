@@ -13,6 +13,7 @@ from ocr_rewards.formats import FormatError, LabelFormat, label_format
 from ocr_rewards.formats.registry import built_in_formats
 from ocr_schema import TASKS, ConfigError, Profile, Stage, Task, ViewConfig, load_profile, profile_names
 from ocr_schema.closed_model import did_you_mean
+from ocr_schema.configs.fields import is_yaml_file
 from ocr_schema.configs.images import ImageTransform
 from ocr_schema.configs.rows import SplitPolicy
 from ocr_schema.profiles.loading import MODEL_FAMILIES
@@ -117,7 +118,7 @@ def _resolve_profile(config: ViewConfig) -> tuple[str, Profile]:
     chosen = config.prompt_profile or base
     profile = load_profile(chosen, base=base)
     changes = {key: getattr(profile, key) | getattr(config, key) for key in ("target_serialization", "image_transform")}
-    return Path(chosen).stem if chosen.endswith((".yaml", ".yml")) else chosen, profile.model_copy(update=changes)
+    return Path(chosen).stem if is_yaml_file(chosen) else chosen, profile.model_copy(update=changes)
 
 
 def _task_recipe(task: Task, config: ViewConfig, profile: Profile) -> TaskRecipe:

@@ -43,6 +43,10 @@ def _check_task(task: Any) -> Any:
     return task
 
 
+def is_yaml_file(name: str | Path) -> bool:
+    return str(name).lower().endswith((".yaml", ".yml"))
+
+
 def as_list(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 

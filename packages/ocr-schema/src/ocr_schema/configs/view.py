@@ -19,7 +19,7 @@ from pydantic import (
     model_validator,
 )
 
-from ocr_schema.configs.fields import ConfigPath, Name, Section, TaskName, as_list, split_at_commas
+from ocr_schema.configs.fields import ConfigPath, Name, Section, TaskName, as_list, is_yaml_file, split_at_commas
 from ocr_schema.configs.images import ImageTransform as ImageTransform  # ocr-data 0.1.0 imports it from here
 from ocr_schema.configs.inheritance import laid_over
 from ocr_schema.configs.loading import ConfigFile
@@ -206,7 +206,7 @@ class ViewConfig(Section):
     @field_validator("prompt_profile")
     @classmethod
     def _resolve_profile_file(cls, written: str | None, info: ValidationInfo) -> str | None:
-        if written and written.endswith((".yaml", ".yml")):
+        if written and is_yaml_file(written):
             return str(TypeAdapter(ConfigPath).validate_python(written, context=info.context))
         return written
 

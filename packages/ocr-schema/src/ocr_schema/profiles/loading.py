@@ -5,6 +5,7 @@ from importlib.metadata import entry_points
 from pathlib import Path
 
 from ocr_schema.closed_model import did_you_mean
+from ocr_schema.configs.fields import is_yaml_file
 from ocr_schema.configs.loading import load_config
 from ocr_schema.errors import ConfigError
 from ocr_schema.profiles.profile import Profile
@@ -26,7 +27,7 @@ def profile_names() -> list[str]:
 
 def load_profile(profile: str | Path, *, base: str = "default") -> Profile:
     """Load a profile by its name, or from a YAML file. A file that says nothing else extends `base`."""
-    if not str(profile).endswith((".yaml", ".yml")):
+    if not is_yaml_file(profile):
         if profile not in profile_names():
             hint = did_you_mean(str(profile), profile_names())
             raise ConfigError(f"The profile {profile!r} is neither built in, installed, nor a YAML file. {hint}")
