@@ -4,6 +4,7 @@ import json
 import shutil
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -60,6 +61,20 @@ def test_the_trial_refuses_a_model_that_would_not_serve(tmp_path, tiny_model, da
 
     with pytest.raises(ValueError, match=words):
         try_model(str(folder), AutoModelForImageTextToText)
+
+
+def test_the_trial_shows_a_tiled_model_one_small_tile(tiled_model):
+    shapes = []
+
+    def load(*arguments, **options):
+        model, loading = AutoModelForImageTextToText.from_pretrained(*arguments, **options)
+        model.register_forward_pre_hook(
+            lambda _, __, inputs: shapes.append(inputs["pixel_values"].shape), with_kwargs=True
+        )
+        return model, loading
+
+    try_model(str(tiled_model), SimpleNamespace(from_pretrained=load))
+    assert shapes == [(1, 1, 3, 128, 128)]
 
 
 def test_whoever_may_read_a_models_config_may_read_its_weights(tiny_model):

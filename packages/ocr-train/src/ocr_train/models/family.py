@@ -75,6 +75,10 @@ class Family:
         for name in sorted({name for one in options for name in one} - known):
             yield f"The model's processor has no option {name!r}. Choose from: {', '.join(sorted(known))}."
 
+    def cheapest_options(self, config: Any) -> Options:
+        """Return options under which a small image stays small, for the trial of an export on a CPU."""
+        return {}
+
     def image_inputs(self, processor: Any, images: Sequence[Image.Image], options: Options) -> dict[str, Any]:
         """Return the tensors that stand for one row's images."""
         inputs = processor(text=[processor.image_token * len(images)], images=images, return_tensors="pt", **options)

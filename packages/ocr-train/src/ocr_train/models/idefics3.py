@@ -60,6 +60,10 @@ class Idefics3(Family):
             sizes = " and ".join(map(str, sorted(tiles)))
             yield f"Tiles of {sizes} pixels cannot share a pass. Use one max_image_size, or one row in each pass."
 
+    def cheapest_options(self, config: Any) -> Options:
+        one_token = {"longest_edge": config.vision_config.patch_size * config.scale_factor}
+        return {"size": one_token, "max_image_size": one_token, "image_seq_len": 1}
+
     def batch_images(self, rows: Sequence[Mapping[str, Any]], config: Any) -> dict[str, Any]:
         """The model hands its tiles' tokens out in order, whatever their rows. So each tile stands alone, unpadded."""
         import torch

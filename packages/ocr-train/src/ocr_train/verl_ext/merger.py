@@ -16,6 +16,7 @@ from verl.model_merger.base_model_merger import ModelMergerConfig
 from verl.model_merger.fsdp_model_merger import FSDPModelMerger
 
 from ocr_train.launch.base_files import model_files
+from ocr_train.models.registry import family_of
 from ocr_train.verl_ext.preflight import load_tokenizer_and_processor
 
 _DOWN, _EMBEDDING_DOWN = ".lora_A.default.weight", ".lora_embedding_A.default"
@@ -59,8 +60,10 @@ def try_model(folder: str, model_type: Any, *, trust_remote_code: bool = False) 
         raise ValueError(f"the processor does not load. {reason}")
     image = {"type": "image", "image": Image.new("RGB", (56, 56), "white")}
     question = [{"role": "user", "content": [image, {"type": "text", "text": "Read:"}] if processor else "Read:"}]
+    options = dict(family_of(model.config.model_type).cheapest_options(model.config))
+    more = {"processor_kwargs": options} if options else {}
     inputs = (processor or tokenizer).apply_chat_template(
-        question, add_generation_prompt=True, tokenize=True, return_dict=True, return_tensors="pt"
+        question, add_generation_prompt=True, tokenize=True, return_dict=True, return_tensors="pt", **more
     )
     with torch.inference_mode():
         if not model(**inputs).logits.isfinite().all():
