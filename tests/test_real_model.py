@@ -24,7 +24,15 @@ processor = transformers.AutoProcessor.from_pretrained(folder)
 model = transformers.AutoModelForImageTextToText.from_pretrained(folder, dtype=torch.float32)
 turn = [{"role": "user", "content": [{"type": "image"}, {"type": "text", "text": "Convert this page to docling."}]}]
 text = processor.apply_chat_template(turn, add_generation_prompt=True) + "<doctag><text>Zweck des Staates, naͤher"
-one_tile = {"size": {"longest_edge": 512}} if model.config.model_type == "idefics3" else {}
+one_tile = {}
+if model.config.model_type == "idefics3":
+    one_tile = {"size": {"longest_edge": 512}}
+    # In float32 alone, 4.57 moves every patch's position by one, for the base model too. So this layer is in bfloat16.
+    patches = model.model.vision_model.embeddings.bfloat16()
+    patches.register_forward_pre_hook(
+        lambda _, args, named: (args, named | {"pixel_values": named["pixel_values"].bfloat16()}), with_kwargs=True
+    )
+    patches.register_forward_hook(lambda _, __, output: output.float())
 inputs = processor(text=[text], images=[Image.open(image)], return_tensors="pt", **one_tile)
 with torch.no_grad():
     numpy.savez(output, ids=inputs["input_ids"], logits=model(**inputs).logits, version=transformers.__version__)
