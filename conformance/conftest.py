@@ -29,6 +29,7 @@ from PIL import Image
 
 from ocr_train import plan_launch, resolve_run
 from ocr_train.checks.hydra_keys import compose_config
+from ocr_train.launch import speed_ups
 from ocr_train.models.loading import auto_class, load_config, load_processor, load_weights
 from ocr_train.models.registry import family_named, family_names
 from ocr_train.tiny_model import save_tiny_model
@@ -81,7 +82,10 @@ class Base:
         return resolve_run(method, flags=own | sizes | flags)
 
     def config(self, run):
-        return compose_config(plan_launch(run))[0]
+        """Return VERL's config, and set the variable that goes with it."""
+        plan = plan_launch(run)
+        os.environ[speed_ups.VARIABLE] = plan.environment[speed_ups.VARIABLE]
+        return compose_config(plan)[0]
 
     def plain_model(self, folder=None):
         config = load_config(folder or self.folder)
@@ -169,6 +173,7 @@ def in_verl():
     from verl.workers.engine.fsdp.transformer_impl import FSDPEngine
 
     from ocr_train.verl_ext.sft_trainer import SftTrainer
+    from ocr_train.verl_ext.speed import feature_cache
 
     modules = [import_module(f"transformers.models.{one}.modeling_{one}") for one in PATCHED_BY_VERL]
     classes = [one for module in modules for one in vars(module).values() if isinstance(one, type)]
@@ -182,32 +187,7 @@ def in_verl():
             undo.setattr(flash_attention, "_flash_attention_forward", flash_attention._flash_attention_forward)
             undo.setattr(FSDPEngine, "_build_fsdp_module", FSDPEngine._build_fsdp_module)
             sys.modules.pop("ocr_train.verl_ext.frozen_vision", None)
+            feature_cache._latest.clear()
             yield SftTrainer(config)
 
     return trainer
-
-
-@pytest.fixture
-def flash_attention_in_torch(monkeypatch):
-    """Run the code that an accelerator runs for joined rows, with torch's attention in the place of the kernel."""
-    from transformers import modeling_flash_attention_utils as flash
-    from verl.models.transformers import qwen2_vl
-
-    def attend(q, k, v, softmax_scale=None, causal=False, **_):
-        heads_first = (one.transpose(-3, -2) for one in (q, k, v))
-        attention = torch.nn.functional.scaled_dot_product_attention
-        return attention(*heads_first, is_causal=causal, scale=softmax_scale, enable_gqa=True).transpose(-3, -2)
-
-    def attend_apart(q, k, v, cu_seqlens_q, softmax_scale=None, causal=False, **_):
-        sequences = (one.split(cu_seqlens_q.diff().tolist()) for one in (q, k, v))
-        return torch.cat([attend(*one, softmax_scale, causal) for one in zip(*sequences, strict=True)])
-
-    kernels = attend, attend_apart, None, flash._pad_input, flash._unpad_input
-    monkeypatch.setattr(flash, "_lazy_imports", lambda *_, **__: kernels)
-    monkeypatch.setattr(flash, "_loaded_implementation", None)
-    monkeypatch.setattr(transformers.PreTrainedModel, "_flash_attn_can_dispatch", lambda *_, **__: True)
-    for module in (flash, qwen2_vl):
-        monkeypatch.setattr(module, "fa_peft_integration_check", lambda q, k, v, *_, **__: (q, k, v))
-    flags = {"_flash_supports_window_size": False, "_flash_supports_deterministic": False}
-    for flag, value in (flags | {"flash_attn_varlen_func": attend_apart, "_flash_use_top_left_mask": False}).items():
-        monkeypatch.setattr(qwen2_vl, flag, value, raising=False)

@@ -14,10 +14,7 @@ from ocr_train.verl_ext.rl_dataset import RlDataset
 
 
 async def roll_out(config, model, server, row):
-    async def generate(**request):
-        return server.generate(**request)
-
-    arguments = DictConfigWrap(config), SimpleNamespace(generate=generate), model.tokenizer, model.processor
+    arguments = DictConfigWrap(config), server, model.tokenizer, model.processor
     loop = OcrAgentLoop(*arguments, RlDataset, DictConfigWrap(config.data), model.hf_config.model_type)
     return await loop.run({"temperature": 1, "top_p": 1, "top_k": -1, "logprobs": True}, **row)
 
@@ -40,9 +37,14 @@ def test_the_trainers_log_probabilities_equal_the_rollouts(either_base, in_verl,
     sft = base.config(base.run("sft", tmp_path))
     with in_verl(sft) as trainer:
         model = trainer.model_config
-        server.load_weights({name: one.float() for name, one in trainer.engine.get_per_tensor_param()[0]}, 0)
+        weights = {name: one.float() for name, one in trainer.engine.get_per_tensor_param()[0]}
     rows = RlDataset([str(base.file)], tokenizer=model.tokenizer, processor=model.processor, config=grpo.data)
-    rollouts = [asyncio.run(roll_out(grpo, model, server, rows[number])) for number in range(len(base.rows))]
+
+    async def roll_out_together():
+        await server.load_weights(weights, 0)
+        return await asyncio.gather(*(roll_out(grpo, model, server, rows[number]) for number in range(len(rows))))
+
+    rollouts = asyncio.run(roll_out_together())
 
     with in_verl(sft) as trainer:
         batch = trainer.collate_fn([as_trained(rollout, model) for rollout in rollouts])

@@ -8,6 +8,8 @@ from verl.utils import tensordict_utils
 
 from ocr_train.launch.model_values import model_values
 
+ALL_OFF = {"fill_passes": False, "encode_images_once": False, "trained_logits_only": False}
+
 
 def whole(tensor):
     return tensor.full_tensor() if hasattr(tensor, "full_tensor") else tensor
@@ -56,7 +58,7 @@ def test_so_do_passes_of_one_row_of_which_one_has_no_image(base, in_verl, tmp_pa
     assert_equal_to_transformers(base, in_verl, base.run("sft", tmp_path, micro_batch_size=1))
 
 
-def test_so_do_packed_rows(either_base, in_verl, flash_attention_in_torch, tmp_path):
+def test_so_do_packed_rows(either_base, in_verl, tmp_path):
     run = either_base.run("sft", tmp_path, remove_padding=True)
     if not either_base.family.removes_padding:
         assert not either_base.config(run).model.use_remove_padding
@@ -97,3 +99,34 @@ def test_grpo_gives_no_adapter_to_what_vllm_would_ignore(base, tmp_path):
     seeing = {weight for part in base.family.vision_modules(model) for weight in part.parameters()}
     layers = {name: one for name, one in model.named_modules() if isinstance(one, torch.nn.Linear)}
     assert all(bool(re.fullmatch(excluded, name)) == (layer.weight in seeing) for name, layer in layers.items())
+
+
+def two_steps(base, in_verl, folder, **flags):
+    """Train on each row twice over. Return the steps, and how many images the tower was given in each."""
+    run = base.run("sft", folder, micro_batch_size=None, learning_rate=1e-30, **flags)
+    with in_verl(base.config(run)) as trainer:
+        rows = [trainer.train_dataset[number] for number in (0, 1, 3, 1, 0, 3)]
+        trainer.train_dataloader = [trainer.collate_fn(rows)]
+        seeing = {weight for part in base.family.vision_modules(trainer.engine.module) for weight in part.parameters()}
+        layers = [one for one in trainer.engine.module.modules() if getattr(one, "weight", None) in seeing]
+        results, seen = [], []
+        linear = next(one for one in layers if type(one).__name__ == "Linear")
+        linear.register_forward_hook(lambda _, __, output: seen.append(output[..., 0].numel()))
+        for _ in range(2):
+            seen.clear()
+            results.append((*take_a_step(trainer), sum(seen)))
+    return results
+
+
+@pytest.mark.parametrize("frozen", [False, True], ids=["trained", "frozen"])
+def test_an_image_is_encoded_once_to_the_same_loss_and_gradients(base, in_verl, tmp_path, frozen):
+    (loss, gradients, patches), _ = two_steps(base, in_verl, tmp_path, freeze_vision_tower=frozen, **ALL_OFF)
+
+    steps = two_steps(base, in_verl, tmp_path, freeze_vision_tower=frozen)
+
+    assert [own_patches for *_, own_patches in steps] == [patches / 2, 0 if frozen else patches / 2]
+    for own_loss, own_gradients, _ in steps:
+        assert own_loss == pytest.approx(loss, rel=1e-5)
+        assert own_gradients.keys() == gradients.keys()
+        for name, gradient in gradients.items():
+            assert (own_gradients[name] - gradient).norm() <= 1e-3 * gradient.norm() + 1e-7, name

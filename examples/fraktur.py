@@ -70,7 +70,6 @@ SFT = {
     "validate_every_steps": 50,
     "max_checkpoints": 1,
     "loggers": ["console"],
-    "overrides": ["++optim.override_optimizer_config.fused=true"],
 }
 
 

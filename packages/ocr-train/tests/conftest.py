@@ -72,7 +72,7 @@ def slack(monkeypatch):
         server.shutdown()
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def png():
     def encode(shade, size=(84, 56)):
         Image.new("RGB", size, (shade,) * 3).save(buffer := io.BytesIO(), "PNG")
@@ -81,7 +81,7 @@ def png():
     return encode
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def write_rows():
     """Write a Parquet file that serves SFT and GRPO, with a row for each list of images."""
 

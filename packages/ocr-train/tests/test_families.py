@@ -1,5 +1,6 @@
 """A model family that VERL does not know, each part beside plain transformers or beside VERL's own fault."""
 
+import asyncio
 import json
 import shutil
 from types import SimpleNamespace
@@ -102,13 +103,12 @@ def test_a_rollouts_pixels_are_found_again_where_verl_fails(processor):
 
 def test_the_cpu_rollout_gives_the_models_own_log_probabilities(tiled_model, processor, model):
     server, image = Server(str(tiled_model), 5, 0), noise(300, 100)
-    server.load_weights(model.state_dict(), 0)
+    asyncio.run(server.load_weights(model.state_dict(), 0))
     inputs = processor(text="<image>Read:", images=[image], return_tensors="pt", **SMALL_TILES)
     prompt = inputs["input_ids"][0].tolist()
 
-    answer = server.generate(
-        processor.tokenizer.encode("<image>Read:"), {"temperature": 0, "logprobs": True}, [image], SMALL_TILES
-    )
+    greedy = {"temperature": 0, "top_p": 1, "top_k": -1, "logprobs": True}
+    answer = asyncio.run(server.generate(processor.tokenizer.encode("<image>Read:"), greedy, [image], SMALL_TILES))
 
     logits = model(input_ids=torch.tensor([prompt + answer.token_ids]), pixel_values=inputs["pixel_values"]).logits
     expected = logits[0, len(prompt) - 1 : -1].log_softmax(-1)[range(len(answer.token_ids)), answer.token_ids]

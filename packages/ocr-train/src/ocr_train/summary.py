@@ -33,6 +33,7 @@ _SERIES = (
     (r"response_length/mean", "tokens an answer"),
     (r"response_length/clip_ratio", "answers cut off"),
     (r"perf/time_per_step", "seconds a step"),
+    (r"ocr/loader_share", "waiting for the loader"),
     (r"perf/throughput", "tokens a second a device"),
     (r"train/mfu|perf/mfu/actor", "MFU"),
 )
@@ -134,6 +135,8 @@ def _read_launch(log: Path) -> _Steps:
             data |= {key: value if isinstance(value, int | float) else None for key, value in line.data.items()}
             if batch_size and data.get("train/global_tokens"):
                 data["ocr/row_tokens"] = data["train/global_tokens"] / batch_size
+            if data.get("perf/time_per_step") and data.get("perf/loader_wait") is not None:
+                data["ocr/loader_share"] = data["perf/loader_wait"] / data["perf/time_per_step"]
     return steps
 
 

@@ -8,7 +8,7 @@ import shutil
 import signal
 import socket
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -33,6 +33,7 @@ from ocr_train.launch.process import run_logged
 from ocr_train.launch.record import RunRecord
 from ocr_train.launch.recording import record_of, recording_steps, write_record
 from ocr_train.launch.slack import post_to_slack
+from ocr_train.launch.speed_ups import image_cache_of
 from ocr_train.launch.verl_values import DROPPED_ROWS, INITIAL_MODEL
 from ocr_train.settings.grpo import GrpoRun
 from ocr_train.settings.methods import AnyRun
@@ -115,6 +116,8 @@ def _train(run: AnyRun, on_progress: Callable[[int, int], None] | None) -> Train
             held.callback(shutil.rmtree, plan.folder / INITIAL_MODEL, ignore_errors=True)
             write_random_model(run, plan.folder / INITIAL_MODEL)
         if history.node_rank(run) == 0:
+            shutil.rmtree(image_cache_of(run), ignore_errors=True)  # that of a launch that was killed
+            held.callback(shutil.rmtree, image_cache_of(run), ignore_errors=True)
             start = f"resumed from step {report.resume_step}" if report.resume_step else "started"
             post_to_slack(f"{_title(run)} {start}: {report.steps} steps on {run.world_size} x {run.device}")
         with recording_steps(plan, record):
@@ -175,7 +178,10 @@ def _run(plan: LaunchPlan) -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(_OPEN_FILES, hard) if hard > 0 else _OPEN_FILES, hard))
     log = plan.folder / "output.log"
     joining = client_variables() if isinstance(plan.run, GrpoRun) and plan.run.cluster_address else {}
-    status = run_logged(plan.command, {**os.environ, **joining, **plan.environment}, log)
+    variables = {**os.environ, **joining, **plan.environment}
+    has_private_ray = isinstance(plan.run, GrpoRun) and plan.run.device == "cpu" and not plan.run.cluster_address
+    with rehearsal.fork_server(variables) if has_private_ray else nullcontext({}) as of_server:
+        status = run_logged(plan.command, variables | of_server, log)
     if -status in (signal.SIGTERM, signal.SIGINT):
         raise OcrError(
             f"The run was stopped by {signal.Signals(-status).name}, as by a time limit or Ctrl-C. "

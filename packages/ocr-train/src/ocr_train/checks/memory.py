@@ -103,7 +103,7 @@ def _slower(run: AnyRun, model: Model) -> list[Lever]:
     elif run.accumulation_steps:
         levers.append(("accumulation_steps", [run.sequences_per_update // run.replicas]))
     else:
-        levers.append(("micro_batch_size", _halves(run.micro_batch_size)))
+        levers += [("micro_batch_size", _halves(run.micro_batch_size)), ("fill_passes", [False])]
     if run.engine == "megatron":
         levers.append(("tensor_parallel_size", _splits(run, model, run.tensor_parallel_size)))
     if isinstance(run, GrpoRun):

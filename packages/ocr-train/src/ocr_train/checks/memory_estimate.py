@@ -120,9 +120,12 @@ class Estimator:
         seen = min(limit, self.longest_row_tokens or limit)
         sequence = seen + run.max_answer_tokens if isinstance(run, GrpoRun) else seen
         tokens = rows * run.sequences_kept_together * sequence / run.sequence_parallel_size
+        whole_share = run.sequences_per_update // run.replicas * run.sequences_kept_together * sequence
         if run.packs:
-            whole_share = run.sequences_per_update // run.replicas * run.sequences_kept_together * sequence
             tokens = min(run.packed_tokens, whole_share / run.sequence_parallel_size)
+        elif rows == 1 and run.fill_passes and run.engine == "fsdp2":
+            filled = min(run.filled_tokens, whole_share)
+            return filled / run.sequence_parallel_size, min(filled, limit * run.sequences_kept_together)
         # Sequence parallelism splits the text only after the tower has seen every image.
         return tokens, tokens * run.sequence_parallel_size * seen / sequence
 

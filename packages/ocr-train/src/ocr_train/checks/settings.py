@@ -92,8 +92,8 @@ def _impossible_combinations(run: AnyRun) -> Iterator[str]:
         if (value := getattr(run, setting, neutral)) != neutral:
             other = "fsdp2" if megatron else "megatron"
             yield f"{variable_of(run, setting)} is {value}, which only --recipe {other} can do. Unset it, or use that."
-    if run.device == "cpu" and (megatron or run.remove_padding):
-        yield "A CPU runs neither Megatron nor flash attention. Rehearse with --recipe fsdp2, USE_REMOVE_PADDING=False."
+    if run.device == "cpu" and (megatron or run.sequence_parallel_size > 1):
+        yield "A CPU runs neither Megatron nor sequence parallelism. Rehearse with --recipe fsdp2, and unset SP_SIZE."
     if run.device == "cpu" and isinstance(run, GrpoRun) and (run.rollout_tensor_parallel_size > 1 or run.lora_rank):
         yield "The CPU's stand-in for vLLM has no tensor parallelism and no LoRA. Unset ROLLOUT_TP_SIZE and LORA_RANK."
     if run.optimizer == "adamw_8bit" and run.device != "cuda":

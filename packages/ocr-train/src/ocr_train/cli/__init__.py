@@ -8,6 +8,7 @@ import typer
 
 import ocr_schema
 from ocr_train.cli import checking, cluster, evaluate, models, submit, summary, training
+from ocr_train.quick_imports import collect_garbage_seldom
 
 app = typer.Typer(
     help="Train OCR vision-language models with VERL; export and evaluate the result.",
@@ -37,6 +38,7 @@ def main() -> None:
     if sys.getfilesystemencoding() == "ascii" and os.environ.get("PYTHONUTF8") != "1":
         # No other name could be read, printed or opened, here or in VERL. Python takes this switch only at its start.
         os.execve(sys.executable, sys.orig_argv, {**os.environ, "PYTHONUTF8": "1"})
+    collect_garbage_seldom()
     logging.basicConfig(format="Warning: %(message)s", level=logging.WARNING)
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     try:

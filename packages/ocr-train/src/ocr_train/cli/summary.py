@@ -1,6 +1,7 @@
 """`summary`."""
 
 from pathlib import Path
+from statistics import fmean
 from typing import Annotated
 
 import typer
@@ -10,7 +11,8 @@ import ocr_train
 from ocr_train.cli.output import AsJson, console
 
 _BARS = "▁▂▃▄▅▆▇█"
-_SHARES = ("MFU", "answers cut off", "pairs ranked right", "validation pairs ranked right")
+_WAITING, _LONG_WAIT = "waiting for the loader", 0.1
+_SHARES = ("MFU", "answers cut off", _WAITING, "pairs ranked right", "validation pairs ranked right")
 
 
 def summary(
@@ -32,6 +34,9 @@ def summary(
     out.print(table)
     if "MFU" not in result.series:
         out.print("There is no MFU: VERL does not know this device's peak rate, or this model.")
+    if (waits := result.series.get(_WAITING)) and waits.trend and (share := fmean(waits.trend)) > _LONG_WAIT:
+        remedy = "Raise DATA_NUM_WORKERS if there are free cores, or copy the view to a faster disk."
+        out.print(f"Steps wait for their rows {share:.0%} of the time. {remedy}", style="yellow")
     if failed := result.failed_rollouts:
         counts = ", ".join(f"{count:,} in {part}" for part, count in failed.items())
         out.print(f"Failed rollouts: {counts}.", style="red" if any(failed.values()) else None)

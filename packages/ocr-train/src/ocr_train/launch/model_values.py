@@ -24,6 +24,7 @@ def model_values(run: AnyRun) -> dict[str, object]:
         "position_ids": run.method == "grpo",
         "step_clock": isinstance(run, SftRun),
         "frozen_vision": run.freeze_vision_tower and run.engine == "fsdp2",
+        "speed.engine": run.engine == "fsdp2",
     }
     own = run.overridden.get(f"{model_key(run)}.external_lib") or []
     modules = [f"ocr_train.verl_ext.{name}" for name, wanted in patches.items() if wanted]

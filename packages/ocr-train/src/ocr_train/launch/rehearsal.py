@@ -1,8 +1,15 @@
 """What `--device cpu` needs around VERL: our CPU platform, and a Ray that talks to nobody."""
 
+import shlex
+import socket
+import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from ocr_train.launch import forked_worker
 
 
 def environment(launch_folder: Path, shell: Mapping[str, str]) -> dict[str, str]:
@@ -44,7 +51,27 @@ def private_ray(ranks: int) -> dict[str, object]:
         # Only labels to schedule by. VERL reserves three CPUs a rank and a few more, and waits for ever without them.
         "num_cpus": 3 * ranks + 3,
         "num_gpus": ranks,
+        "runtime_env.py_executable": shlex.join([sys.executable, "-P", forked_worker.__file__]),
     }
+
+
+@contextmanager
+def fork_server(variables: Mapping[str, str]) -> Iterator[dict[str, str]]:
+    """Serve the workers of a private Ray, and yield the variable by which they find the server."""
+    # Not under TMPDIR, which may be too long a path for a socket.
+    with TemporaryDirectory(dir="/tmp") as folder, socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(address := f"{folder}/socket")
+        listener.listen()
+        with subprocess.Popen(
+            [sys.executable, "-m", "ocr_train.verl_ext.cpu.fork_server", str(listener.fileno())],
+            env={"PYTHONUNBUFFERED": "1", **variables},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,  # if it fails, each worker starts alone, and says why
+            pass_fds=[listener.fileno()],
+        ):
+            listener.close()
+            yield {forked_worker.SERVER_VARIABLE: address}
 
 
 def _hub_cache(shell: Mapping[str, str]) -> str:

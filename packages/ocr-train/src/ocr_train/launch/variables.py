@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from ocr_train.launch import rehearsal
+from ocr_train.launch import rehearsal, speed_ups
 from ocr_train.launch.npu_numbers import RAY_LEAVES_NPUS_VISIBLE, npus_count_from_zero
 from ocr_train.launch.ray_folder import ray_folder_variables
 from ocr_train.recipes import load_recipe
@@ -38,6 +38,7 @@ def launch_variables(run: AnyRun, folder: Path, wandb_run_id: str | None, shell:
     variables = {name: shell.get(name) or value for name, value in defaults.items()}
 
     variables["VERL_FILE_LOGGER_PATH"] = str(folder / "metrics.jsonl")
+    variables[speed_ups.VARIABLE] = speed_ups.SpeedUps.of(run).model_dump_json(exclude_defaults=True)
     if run.wandb_entity:
         variables["WANDB_ENTITY"] = run.wandb_entity
     if run.network_interface:

@@ -88,6 +88,8 @@ def _fsdp_values(run: AnyRun) -> Values:
     if run.optimizer == "adamw_8bit":
         # bitsandbytes' optimisers cannot step FSDP2's sharded tensors.
         values |= {"{optim}.optimizer_impl": "torchao.optim", "{optim}.optimizer": "AdamW8bit"}
+    elif _fuses_optimizer(run):
+        values["++{optim}.override_optimizer_config.fused"] = True
     if isinstance(run, GrpoRun):
         values |= {
             "actor_rollout_ref.actor.use_torch_compile": run.torch_compile,
@@ -95,6 +97,11 @@ def _fsdp_values(run: AnyRun) -> Values:
             "actor_rollout_ref.ref.fsdp_config.fsdp_size": run.shard_size or -1,
         }
     return values
+
+
+def _fuses_optimizer(run: AnyRun) -> bool:
+    is_users_own = run.entry_point or any("optimizer" in key for key in run.overridden)
+    return run.fused_optimizer and run.device != "npu" and run.precision != "fp16" and not is_users_own
 
 
 def _megatron_values(run: AnyRun) -> Values:

@@ -3,9 +3,9 @@
 # mypy: allow-untyped-calls
 
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import cache
-from types import MappingProxyType
+from types import MappingProxyType, SimpleNamespace
 from typing import Any, NamedTuple
 
 from PIL import Image
@@ -52,6 +52,8 @@ class Family:
     """Trusted code in a model's folder is used in the place of transformers' classes."""
     removes_padding = False
     """The rows of a pass may be joined into one sequence."""
+    lists_features = True
+    """`get_image_features` returns a tensor for each image, and not one for all."""
     runs_on_megatron = False
     serves_adapters = True
     """vLLM takes LoRA adapters for it."""
@@ -125,6 +127,24 @@ class Family:
 
         return {name: torch.cat([row[name] for row in rows]) for name in rows[0]}
 
+    def pass_kind(self, image_inputs: Mapping[str, Any]) -> Hashable:
+        """Return what must be equal in two rows for `batch_images` to join them."""
+        return tuple((name, getattr(one, "shape", ())[1:]) for name, one in sorted(image_inputs.items()))
+
+    def image_encoder(self, model: Any) -> tuple[Any, str] | None:
+        """Name the method that turns a pass's pixels into its image tokens, or None to encode every row anew."""
+        return model.model, "get_image_features"
+
+    def features_by_token(self, output: Any) -> Any:
+        """Return that method's output as one tensor, whose first axis is the image tokens."""
+        import torch
+
+        return torch.cat(tuple(output.pooler_output)) if self.lists_features else output.pooler_output.flatten(0, -2)
+
+    def encoder_output(self, features: Any) -> Any:
+        """Turn such a tensor back into what the model expects of that method."""
+        return SimpleNamespace(pooler_output=[features] if self.lists_features else features)
+
     def position_ids(self, processor: Any, input_ids: Any, image_inputs: Mapping[str, Any]) -> Any:
         """Return one unpadded row's positions. With M-RoPE they have four rows, and the first counts the tokens."""
         import torch
@@ -178,6 +198,9 @@ class Generic(Family):
     """An architecture that has no family. Where VERL has a processor for it, that is used."""
 
     is_known_to_verl = runs_on_megatron = True
+
+    def image_encoder(self, model: Any) -> None:
+        return None
 
 
 class LeftToVerl(Generic):

@@ -2,7 +2,7 @@
 
 # mypy: allow-untyped-calls
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 from ocr_rewards.formats import label_format
@@ -22,6 +22,7 @@ _CHAT_TEMPLATE = (
 class Idefics3(Family):
     model_types = ("idefics3",)
     removes_padding = True
+    lists_features = False
     vision_names = ("vision_model", "connector")
     own_options = ("image_seq_len",)
 
@@ -54,7 +55,7 @@ class Idefics3(Family):
                 yield "With do_resize off, a server miscounts an image's tokens. Use a `sheet` of the processor's size."
         if shares_passes and len(tiles) > 1:
             sizes = " and ".join(map(str, sorted(tiles)))
-            yield f"Tiles of {sizes} pixels cannot share a pass. Use one max_image_size, or one row in each pass."
+            yield f"Tiles of {sizes} pixels cannot share a pass. Use one max_image_size, or leave the size of passes unset."
 
     def cheapest_options(self, config: Any) -> Options:
         one_token = {"longest_edge": config.vision_config.patch_size * config.scale_factor}
@@ -66,6 +67,9 @@ class Idefics3(Family):
 
         names = ("pixel_values", "pixel_attention_mask")
         return {name: torch.cat([row[name].flatten(0, 1) for row in rows]).unsqueeze(1) for name in names}
+
+    def pass_kind(self, image_inputs: Mapping[str, Any]) -> Hashable:
+        return tuple(image_inputs["pixel_values"].shape[-2:])
 
     def tiny_model(self, *, text_only: bool = False) -> TinyModel:
         """With granite-docling's template, tags and tiles. A tile is 16 tokens here, and not 64."""

@@ -5,7 +5,7 @@ It is published with Mistral 3's `model_type`, under which transformers' Auto cl
 
 # mypy: allow-untyped-calls
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
 
@@ -73,6 +73,10 @@ class LightOnOcr(Family):
             return torch.nn.functional.pad(pixels, (0, width - pixels.shape[3], 0, height - pixels.shape[2]))
 
         return super().batch_images([{**row, "pixel_values": padded(row["pixel_values"])} for row in rows], config)
+
+    def pass_kind(self, image_inputs: Mapping[str, Any]) -> Hashable:
+        """Rows of like height and width, since a strip beside a column would be padded to a page."""
+        return tuple(side.bit_length() // 2 for side in image_inputs["pixel_values"].shape[2:])
 
     def tiny_model(self, *, text_only: bool = False) -> TinyModel:
         import transformers

@@ -25,7 +25,7 @@ _TEMPLATE = (
 
 class PaddleOcrVl(PatchGrid):
     model_types = ("paddleocr_vl",)
-    runs_own_code = serves_adapters = False
+    runs_own_code = serves_adapters = lists_features = False
     removes_padding = True
     vision_names = ("visual", "projector")
     served_prefixes = MappingProxyType(

@@ -2,7 +2,7 @@
 
 # mypy: allow-untyped-calls
 
-from types import MappingProxyType
+from types import MappingProxyType, SimpleNamespace
 from typing import Any
 
 from ocr_rewards.formats import label_format
@@ -37,6 +37,19 @@ class _Qwen(PatchGrid):
 
     def placeholder_ids(self, config: Any) -> list[int]:
         return [config.image_token_id, config.video_token_id, config.vision_start_token_id]
+
+    def image_encoder(self, model: Any) -> tuple[Any, str] | None:
+        return model.model.visual, "forward"  # VERL's forward pass calls the tower itself
+
+    def features_by_token(self, output: Any) -> Any:
+        """Qwen3-VL also adds features from inside the tower to its first layers."""
+        import torch
+
+        return torch.stack([output.pooler_output, *(output.get("deepstack_features") or ())], dim=1)
+
+    def encoder_output(self, features: Any) -> Any:
+        last, *inner = features.unbind(1)
+        return SimpleNamespace(pooler_output=last, deepstack_features=inner)
 
     def _tiny(self, tokenizer: Any, processor: str, text: dict[str, Any], tower: dict[str, Any]) -> TinyModel:
         import transformers

@@ -4,6 +4,8 @@ settings:
   batch_size: 128
   mini_batch_size: 32
   micro_batch_size: 1
+  fill_passes: true
+  trained_logits_only: true
   group_size: 4
   max_prompt_tokens: 2048
   max_answer_tokens: 4096

@@ -3,6 +3,8 @@ settings:
   devices_per_node: 8
   batch_size: 64
   micro_batch_size: 1
+  fill_passes: true
+  trained_logits_only: true
   max_tokens: 4096
   learning_rate: 2.0e-5
   schedule: cosine

@@ -58,7 +58,8 @@ def resolve_run(
     typed_in_file, passed_from_file = _split_overrides(file_overrides, run_type, engine)
     typed, passed = _split_overrides(overrides, run_type, engine)
     given = from_file | typed_in_file | from_environment | from_flags | typed
-    values = load_recipe(method, device, recipe).settings | {name: item.value for name, item in given.items()}
+    own = {name: item.value for name, item in given.items()}
+    values = load_recipe(method, device, recipe).settings | _unsafe_speed_ups(own, [*passed_from_file, *passed]) | own
     try:
         run = run_type.model_validate(values | {"device": device, "overrides": [*passed_from_file, *passed]})
     except ValidationError as error:
@@ -70,6 +71,20 @@ def resolve_run(
         | {parse_override(text).key_or_group: f"the override {text}" for text in passed}
     )
     return run
+
+
+def _unsafe_speed_ups(given: Mapping[str, Any], overrides: Sequence[str]) -> dict[str, bool]:
+    """Turn off what would overrule the user's size of a pass, or might change the user's loss."""
+    keys = [parse_override(text).key_or_group for text in overrides]
+    if given.get("entry_point") or any(key.endswith(".external_lib") for key in keys):
+        return {"fill_passes": False, "trained_logits_only": False}
+    asks_for_one_row = any(name.endswith("micro_batch_size") and str(value) == "1" for name, value in given.items())
+    # These losses divide by the longest answer of a pass, or choose among its tokens.
+    depends_on_passes = given.get("loss_aggregation") == "seq-mean-token-sum-norm" or any(
+        ".policy_loss." in key or key.startswith(("distillation.", "algorithm.rollout_correction.")) for key in keys
+    )
+    sizes_passes = given.get("accumulation_steps") or given.get("packing") is not None
+    return {"fill_passes": False} if asks_for_one_row or depends_on_passes or sizes_passes else {}
 
 
 def _choice(given: _Layer, name: str, choices: Sequence[Any]) -> Any:

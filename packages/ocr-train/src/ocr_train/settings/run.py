@@ -134,9 +134,19 @@ class Run(ClosedModel):
     """Passes in an update. It takes the place of `micro_batch_size`."""
     packing: bool | None = None
     max_tokens_per_device: PositiveInt | None = None
+    fill_passes: Annotated[bool, Env("FILL_PASSES")] = False
+    """A pass of one row takes more, up to the tokens of the longest allowed row. Off if you set such a size of 1."""
+    encode_images_once: Annotated[bool, Env("ENCODE_IMAGES_ONCE")] = True
+    """Rows with the same image share its features, and those of a frozen tower are kept."""
+    image_cache_gib: Annotated[NonNegativeFloat, Env("IMAGE_CACHE_GIB")] = 64
+    """The most that a frozen tower's features take in `ckpts_dir`, for later epochs. Never over a tenth of the room."""
+    trained_logits_only: Annotated[bool, Env("TRAINED_LOGITS_ONLY")] = False
+    """Compute the output layer only for the answers' tokens. Off with a trainer or an `external_lib` of your own."""
 
     optimizer: Annotated[Literal["adamw", "adamw_8bit"], Env("OPTIMIZER")] = "adamw"
     """`adamw_8bit` is torchao's, and is refused except on CUDA with FSDP2."""
+    fused_optimizer: Annotated[bool, Env("FUSED_OPTIMIZER")] = True
+    """AdamW in one kernel, where torch has one: with FSDP2 on CUDA or a CPU, and not with `fp16`."""
     learning_rate: Annotated[PositiveFloat, Env("LR"), Verl("{optim}.lr")]
     schedule: Annotated[
         Literal["constant", "cosine"],
@@ -257,6 +267,14 @@ class Run(ClosedModel):
     def sequences_kept_together(self) -> int:
         """How many sequences a packed pass must hold at least."""
         return 1
+
+    @property
+    def max_sequence_tokens(self) -> int:
+        raise NotImplementedError
+
+    @property
+    def filled_tokens(self) -> int:
+        return self.max_sequence_tokens * self.sequences_kept_together
 
     @property
     def sequences_per_pass(self) -> int:

@@ -21,6 +21,7 @@ from verl.trainer.ppo.v1.trainer_base import PPOTrainer
 from verl.utils import tensordict_utils
 
 from ocr_train.verl_ext import flat_groups
+from ocr_train.verl_ext.speed import driver
 
 _logger = logging.getLogger(__name__)
 
@@ -117,3 +118,4 @@ ReplayBuffer._sync_metadata_from_transfer_queue = _sync_and_settle  # type: igno
 PPOTrainer._compute_metrics = _compute_metrics  # type: ignore[method-assign]
 PPOTrainer._val_metrics_update = _validation_metrics  # type: ignore[method-assign]
 flat_groups.install()
+driver.install()

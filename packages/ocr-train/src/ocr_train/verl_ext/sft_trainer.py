@@ -21,6 +21,7 @@ from verl.utils import tensordict_utils
 from verl.utils.checkpoint import CheckpointHandler
 from verl.utils.tracking import Tracking
 
+from ocr_train.verl_ext.loader_clock import ClockedLoader
 from ocr_train.verl_ext.mixture_sampler import MixtureSampler
 
 
@@ -43,6 +44,7 @@ class _AmendedTracking(Tracking):
 class SftTrainer(sft_trainer.SFTTrainer):
     collate_fn: Any
     train_sampler: Any
+    train_dataloader: Any
 
     def __init__(self, config: Any) -> None:
         transformers.set_seed(config.trainer.seed)  # LoRA's first weights, and dropout
@@ -65,14 +67,23 @@ class SftTrainer(sft_trainer.SFTTrainer):
         for loader in (self.train_dataloader, self.val_dataloader):
             if loader is not None:
                 loader.collate_fn = self.collate_fn
+        # Or the first step of each epoch would wait for new workers.
+        vars(self.train_dataloader)["persistent_workers"] = self.train_dataloader.num_workers > 0
 
     def fit(self) -> None:
         trainer = self.config.trainer
         validates_now = trainer.get("val_only") or (trainer.get("val_before_train") and not self.resume_global_step)
         first_loss = self._validation_loss() if validates_now else None
 
+        loader = self.train_dataloader
+        self.train_dataloader = clocked = ClockedLoader(loader)
+
+        def amend(metrics: dict[str, Any]) -> dict[str, Any]:
+            waited = {"perf/loader_wait": clocked.wait_seconds} if "train/loss" in metrics else {}
+            return self._with_own_metrics(metrics | waited)
+
         def open_log(**options: Any) -> Tracking:
-            tracking = _AmendedTracking(self._with_own_metrics, **options)
+            tracking = _AmendedTracking(amend, **options)
             if validates_now:
                 tracking.log({"val/loss": first_loss}, self.resume_global_step)
             return tracking
@@ -86,6 +97,7 @@ class SftTrainer(sft_trainer.SFTTrainer):
             super().fit()
         finally:
             vars(sft_trainer)["Tracking"] = Tracking
+            self.train_dataloader = loader
 
     def batch_options(self) -> dict[str, Any]:
         """Return what VERL's training loop attaches to each batch."""

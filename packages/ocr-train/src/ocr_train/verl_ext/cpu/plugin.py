@@ -9,6 +9,8 @@ from verl.workers.engine.fsdp import transformer_impl
 from verl.workers.rollout.base import _ROLLOUT_REGISTRY
 from verl.workers.rollout.replica import RolloutReplicaRegistry
 
+from ocr_train.verl_ext.cpu import attention
+
 
 def _load_replica() -> type:
     from ocr_train.verl_ext.cpu.rollout import Replica
@@ -16,6 +18,8 @@ def _load_replica() -> type:
     return Replica
 
 
+attention.stand_in_for_transformers()
+attention.stand_in_for_verl()
 EngineRegistry.register(model_type="language_model", backend="fsdp2", device="cpu")(
     transformer_impl.FSDPEngineWithLMHead
 )

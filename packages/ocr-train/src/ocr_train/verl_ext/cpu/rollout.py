@@ -2,22 +2,58 @@
 
 # mypy: allow-untyped-calls
 
+import asyncio
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import ray
 import torch
+from transformers import LogitsProcessor
 from verl.workers.rollout.base import BaseRollout
 from verl.workers.rollout.replica import RolloutReplica, TokenOutput
 from verl.workers.rollout.utils import qwen2_5_vl_dedup_image_tokens
 
 from ocr_train.answers import decode, stop_ids
+from ocr_train.data.passes import Room, Row, fill_passes
 from ocr_train.models.loading import auto_class, load_processor
 from ocr_train.models.registry import family_of_processor
+
+_WAIT_FOR_MORE_SECONDS = 0.1
+_BATCH = Room(tokens=4096, image_tokens=4096, is_padded=True)
 
 
 def _server_name(rank: int) -> str:
     return f"transformers_cpu_server_{rank}"
+
+
+class _Request(NamedTuple):
+    prompt_ids: list[int]
+    images: dict[str, Any]
+    sampling: tuple[float, float, int]
+    """Temperature, top-p and top-k."""
+    answer: asyncio.Future[tuple[list[int], list[float]]]
+
+
+class _Scores(LogitsProcessor):
+    """Keeps each chosen token's log-probability as the trainer computes it: before any token is suppressed."""
+
+    def __init__(self, temperature: float, suppressed: list[int]) -> None:
+        self._temperature, self._suppressed = temperature, torch.tensor(suppressed, dtype=torch.long)
+        self._last: torch.Tensor | None = None
+        self._chosen: list[torch.Tensor] = []
+
+    def __call__(self, input_ids: Any, scores: Any) -> Any:
+        self._note(input_ids)
+        self._last = (scores / self._temperature).log_softmax(-1)
+        return scores.index_fill(1, self._suppressed, -torch.inf)
+
+    def of(self, sequences: torch.Tensor) -> list[list[float]]:
+        self._note(sequences)
+        return torch.cat(self._chosen, dim=1).tolist()
+
+    def _note(self, ids: torch.Tensor) -> None:
+        if self._last is not None:
+            self._chosen.append(self._last.gather(1, ids[:, -1:]))
 
 
 class Server:
@@ -29,13 +65,14 @@ class Server:
         self._model = auto_class(self._processor.config).from_config(self._processor.config).float().eval()
         self._max_new_tokens = max_new_tokens
         self._step: int | None = None
+        self._waiting: list[_Request] = []
 
-    def load_weights(self, weights: dict[str, torch.Tensor], step: int | None) -> None:
+    async def load_weights(self, weights: dict[str, torch.Tensor], step: int | None) -> None:
         own_names = {self._family.served_name(name): name for name in self._model.state_dict()}
         self._model.load_state_dict({own_names[name]: weight for name, weight in weights.items()}, strict=True)
         self._step = step
 
-    def generate(
+    async def generate(
         self,
         prompt_ids: list[int],
         sampling_params: dict[str, Any],
@@ -43,43 +80,63 @@ class Server:
         mm_processor_kwargs: dict[str, Any] | None = None,
         **_: object,
     ) -> TokenOutput:
-        config, tokenizer = self._model.config, self._processor.tokenizer
-        options: dict[str, Any] = {}
+        images: dict[str, Any] = {}
         if image_data:  # Like vLLM, it expands each image's placeholder.
-            text = decode(tokenizer, qwen2_5_vl_dedup_image_tokens(prompt_ids, self._processor))
-            prompt_ids, options = self._family.encode(self._processor, text, image_data, mm_processor_kwargs)
-        ids = torch.tensor([prompt_ids])
-        options |= self._family.generation_inputs(config, ids)
-        if sampling_params["temperature"] > 0:
-            options |= {
-                "do_sample": True,
-                "temperature": float(sampling_params["temperature"]),
-                "top_p": float(sampling_params["top_p"]),
-                "top_k": max(sampling_params["top_k"], 0),
-            }
-        output = self._model.generate(
-            input_ids=ids,
-            attention_mask=torch.ones_like(ids),
-            use_cache=True,  # some models' configs turn it off
-            max_new_tokens=self._max_new_tokens,
-            eos_token_id=stop_ids(tokenizer),
-            pad_token_id=tokenizer.pad_token_id,
-            # A sampled placeholder has no pixels behind it, and would crash the trainer's forward pass.
-            suppress_tokens=self._family.placeholder_ids(config),
-            return_dict_in_generate=True,
-            output_logits=True,
-            **options,
-        )
-        answer = output.sequences[0, len(prompt_ids) :]
-        # As the trainer computes them: before any token is suppressed.
-        logits = torch.cat(output.logits) / (sampling_params["temperature"] or 1)
-        log_probs = logits.log_softmax(-1).gather(1, answer[:, None])[:, 0]
+            text = decode(self._processor.tokenizer, qwen2_5_vl_dedup_image_tokens(prompt_ids, self._processor))
+            prompt_ids, images = self._family.encode(self._processor, text, image_data, mm_processor_kwargs)
+        sampling = float(sampling_params["temperature"]), float(sampling_params["top_p"]), sampling_params["top_k"]
+        self._waiting.append(request := _Request(prompt_ids, images, sampling, asyncio.Future()))
+        await asyncio.sleep(_WAIT_FOR_MORE_SECONDS)
+        if self._waiting and self._waiting[-1] is request:
+            self._answer_all()
+        ids, log_probs = await request.answer
         return TokenOutput(
-            token_ids=answer.tolist(),
-            log_probs=log_probs.tolist() if sampling_params.get("logprobs") else None,
+            token_ids=ids,
+            log_probs=log_probs if sampling_params.get("logprobs") else None,
             stop_reason="completed",
             extra_fields={"global_steps": self._step},
         )
+
+    def _answer_all(self) -> None:
+        waiting, self._waiting = self._waiting, []
+        rows = [
+            Row((len(one.prompt_ids),), kind=(one.sampling, self._family.pass_kind(one.images) if one.images else None))
+            for one in waiting
+        ]
+        for numbers in fill_passes(rows, _BATCH):
+            batch = [waiting[number] for number in numbers]
+            try:
+                self._answer(batch)
+            except Exception as error:  # noqa: BLE001 (each caller raises it, and none waits for ever)
+                for request in batch:
+                    request.answer.set_exception(error)
+
+    def _answer(self, batch: list[_Request]) -> None:
+        config, tokenizer, ends = self._model.config, self._processor.tokenizer, stop_ids(self._processor.tokenizer)
+        inputs = tokenizer.pad(
+            {"input_ids": [one.prompt_ids for one in batch]}, padding_side="left", return_tensors="pt"
+        )
+        options = self._family.generation_inputs(config, inputs["input_ids"])
+        if batch[0].images:
+            options |= self._family.batch_images([one.images for one in batch], config)
+        temperature, top_p, top_k = batch[0].sampling
+        if temperature > 0:
+            options |= {"do_sample": True, "temperature": temperature, "top_p": top_p, "top_k": max(top_k, 0)}
+        # A sampled placeholder has no pixels behind it, and would crash the trainer's forward pass.
+        scores = _Scores(temperature or 1, self._family.placeholder_ids(config))
+        sequences = self._model.generate(
+            **inputs,
+            use_cache=True,  # some models' configs turn it off
+            max_new_tokens=self._max_new_tokens,
+            eos_token_id=ends,
+            pad_token_id=tokenizer.pad_token_id,
+            logits_processor=[scores],
+            **options,
+        )
+        answers = sequences[:, inputs["input_ids"].shape[1] :].tolist()
+        for request, ids, log_probs in zip(batch, answers, scores.of(sequences), strict=True):
+            length = next((at + 1 for at, token in enumerate(ids) if token in ends), len(ids))
+            request.answer.set_result((ids[:length], log_probs[:length]))
 
 
 class Replica(RolloutReplica):
