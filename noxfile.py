@@ -16,7 +16,18 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 PACKAGES = sorted(path.parent.name for path in Path("packages").glob("*/pyproject.toml"))
 EVERYTHING = ("--all-packages", "--extra=cpu", "--extra=hub", "--extra=ray", "--extra=s3", "--extra=tokenizer")
 EACH_PACKAGE = [nox.param(name, id=name) for name in PACKAGES]
-BENCHMARKS = ("rewards", "data", "page_reference", "overlaps", "check", "dataset", "dpo", "checkpoints")
+BENCHMARKS = (
+    "rewards",
+    "data",
+    "page_reference",
+    "overlaps",
+    "check",
+    "dataset",
+    "dpo",
+    "checkpoints",
+    "training",
+    "demo",
+)
 DOCLING_CORE = "docling-core==2.108.0"
 VLLM = "vllm==0.24.0"
 # What vLLM's front end imports beyond the `cpu` extra. Its other requirements are kernels, of several GB.
@@ -260,5 +271,9 @@ def benchmarks(session: nox.Session, subject: str) -> None:
     elif subject == "checkpoints":
         sync(session, "--package=ocr-ckpt")
     else:
-        sync(session, "--all-packages", "--extra=cpu")
+        sync(
+            session,
+            "--all-packages",
+            "--extra=cuda" if subject == "training" and shutil.which("nvidia-smi") else "--extra=cpu",
+        )
     session.run("python", f"benchmarks/{subject}.py", *session.posargs)

@@ -78,3 +78,13 @@ def test_a_folder_without_steps_or_with_a_damaged_log_is_explained(tmp_path):
     write_launch(tmp_path, "002", [sft_step(1, 1)], tail="[1]\n")
     with pytest.raises(StoreError, match=r"002/metrics\.jsonl, line 2"):
         summarize(tmp_path)
+
+
+@pytest.mark.parametrize(("wait", "is_told"), [(0.1, False), (0.6, True)])
+def test_steps_that_wait_for_their_loader_are_pointed_out(tmp_path, wait, is_told):
+    write_launch(tmp_path, "001", [(step, {"perf/loader_wait": wait, "perf/time_per_step": 2}) for step in (1, 2)])
+
+    output = subprocess.check_output([Path(sysconfig.get_path("scripts"), "ocr-train"), "summary", tmp_path], text=True)
+
+    assert f"waiting for the loader {wait / 2:.1%}" in " ".join(output.split())
+    assert ("Steps wait for their rows 30% of the time. Raise DATA_NUM_WORKERS" in output) == is_told
