@@ -69,10 +69,13 @@ def compare_sft(work: Path, *, frozen: bool) -> tuple[Result, Result, Result]:
         measure(work, name, ROWS, ["verl.trainer.sft_trainer", *overrides], environment | variables)
         for name, overrides, environment in stock_settings(work, "sft", flags, flags["max_tokens"])
     ]
+    variables["SWIFT_IMAGE_TOKEN"] = str(json.loads((work / "model/config.json").read_text())["image_token_id"])
     swift = [
         measure(work, name, ROWS, command, {**plan.environment, **variables}, python=swift_python())
         for name, command in swift_settings(work, flags)
     ]
+    if len({result["tokens"] for result in (ours, *verl, *swift)}) > 1:
+        sys.exit("The trainers did not see the same tokens.")
     return ours, *(min(results, key=lambda result: result["seconds"]) for results in (verl, swift))
 
 
@@ -173,9 +176,10 @@ def measure(
         sys.exit(f"{name} failed:\n{ended.stdout[-2000:]}\n{ended.stderr[-4000:]}")
     result = json.loads(file.read_text())
     shares = {part: result.get(part, 0) / result["seconds"] for part in PARTS}
+    padding = 1 - result["tokens"] / result["places"]
     print(
         f"  {name:<28}{rows / result['seconds']:6.2f} rows/s {result['peak_bytes'] / 2**20:6.0f} MiB "
-        f"{result['passes']:4} passes {result['tokens']:7} tokens {1 - result['tokens'] / result['places']:4.0%} padding ",
+        f"{result['passes']:4} passes {result['tokens']:7} tokens {padding:4.0%} padding ",
         ", ".join(f"{part} {share:.0%}" for part, share in (shares | {"rest": 1 - sum(shares.values())}).items()),
         flush=True,
     )

@@ -13,6 +13,7 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Callable
+from importlib import import_module
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -101,6 +102,8 @@ def main() -> None:
     optimizer.register_optimizer_step_post_hook(meter.end_step)
     if kernels := os.environ.get("ATTENTION_STAND_IN"):  # by its file, since ms-swift's environment lacks our packages
         runpy.run_path(kernels)["stand_in_for_transformers"]()
+    if image_token := os.environ.get("SWIFT_IMAGE_TOKEN"):  # ms-swift takes the published vocabulary for granted
+        import_module("swift.template.templates.qwen").Qwen2VLTemplate.image_token_id = int(image_token)
     runpy.run_module(sys.argv.pop(1), run_name="__main__", alter_sys=True)
 
 

@@ -11,7 +11,7 @@ import pytest
 
 from ocr_train.launch import rehearsal
 
-LEVERS = ("fill_passes", "encode_images_once", "trained_logits_only", "fused_optimizer")
+LEVERS = ("fill_passes", "encode_images_once", "trained_logits_only", "lean_tower", "fused_optimizer")
 CHOICES = {"none": (), "all": LEVERS}
 SIZES = [(280, 224), (84, 56), (56, 112), (112, 28), None, (168, 56)]
 # The rows of each step, by rank. Rank 0 starts with pages, and rank 1 with crops and a row that has no image.
@@ -19,7 +19,7 @@ SIZES = [(280, 224), (84, 56), (56, 112), (112, 28), None, (168, 56)]
 STEPS = [[[0, 0, 1, 0], [2, 4, 3, 2]], [[5, 0, 1, 5], [3, 3, 2, 2]], [[2, 3, 3, 2], [5, 0, 1, 1]]]
 CASES = [
     *product(("sft", "grpo"), ("trained", "frozen"), ("padded", "joined"), CHOICES),
-    *(("sft", "frozen", "padded", lever) for lever in LEVERS),
+    *(("sft", "trained" if lever == "lean_tower" else "frozen", "padded", lever) for lever in LEVERS),
 ]
 
 

@@ -16,7 +16,7 @@ _NOT_HASHED = {
     *("wandb_project", "wandb_entity", "run_name", "loggers", "logged_answers", "profile_steps", "save_every_steps"),
     *("validate_every_steps", "validate_first", "use_validation", "max_val_rows"),
     *("check_rows", "check_rows_per_file", "allow", "cache_only", "device_memory"),
-    *("fill_passes", "encode_images_once", "image_cache_gib", "trained_logits_only", "fused_optimizer"),
+    *("fill_passes", "encode_images_once", "image_cache_gib", "trained_logits_only", "lean_tower", "fused_optimizer"),
     *("export_dir", "evaluate_view", "evaluate_split", "max_evaluate_rows", "push_to"),
 }
 

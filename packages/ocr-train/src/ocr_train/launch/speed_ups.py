@@ -20,6 +20,7 @@ class SpeedUps(ClosedModel):
     image_cache: str | None = None
     image_cache_bytes: int = 0
     trained_logits_only: bool = False
+    lean_tower: bool = False
 
     @classmethod
     def of(cls, run: AnyRun) -> Self:
@@ -33,6 +34,7 @@ class SpeedUps(ClosedModel):
             image_cache=str(image_cache_of(run)) if sees_rows_again and run.image_cache_gib else None,
             image_cache_bytes=int(run.image_cache_gib * 2**30),
             trained_logits_only=run.trained_logits_only,
+            lean_tower=run.lean_tower,
         )
 
     @classmethod

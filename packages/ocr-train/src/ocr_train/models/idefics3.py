@@ -55,7 +55,7 @@ class Idefics3(Family):
                 yield "With do_resize off, a server miscounts an image's tokens. Use a `sheet` of the processor's size."
         if shares_passes and len(tiles) > 1:
             sizes = " and ".join(map(str, sorted(tiles)))
-            yield f"Tiles of {sizes} pixels cannot share a pass. Use one max_image_size, or leave the size of passes unset."
+            yield f"Tiles of {sizes} pixels cannot share a pass. Use one max_image_size, or set no size of passes."
 
     def cheapest_options(self, config: Any) -> Options:
         one_token = {"longest_edge": config.vision_config.patch_size * config.scale_factor}

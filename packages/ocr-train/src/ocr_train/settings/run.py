@@ -142,6 +142,8 @@ class Run(ClosedModel):
     """The most that a frozen tower's features take in `ckpts_dir`, for later epochs. Never over a tenth of the room."""
     trained_logits_only: Annotated[bool, Env("TRAINED_LOGITS_ONLY")] = False
     """Compute the output layer only for the answers' tokens. Off with a trainer or an `external_lib` of your own."""
+    lean_tower: Annotated[bool, Env("LEAN_TOWER")] = True
+    """Fewer kernels for the patch embedding and the activation of Qwen's vision towers."""
 
     optimizer: Annotated[Literal["adamw", "adamw_8bit"], Env("OPTIMIZER")] = "adamw"
     """`adamw_8bit` is torchao's, and is refused except on CUDA with FSDP2."""

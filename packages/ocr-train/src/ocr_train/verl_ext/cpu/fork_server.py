@@ -50,7 +50,7 @@ def _become_worker(connection: socket.socket) -> None:
     os.environ.update(environment)
     os.chdir(folder)
     sys.argv[:] = arguments
-    np.random.seed()  # noqa: NPY002
+    np.random.seed()
     torch.seed()
 
     def end_with_the_client() -> None:

@@ -8,6 +8,7 @@ from verl.workers.engine.fsdp.transformer_impl import FSDPEngineWithLMHead
 
 from ocr_train.launch.speed_ups import SpeedUps
 from ocr_train.models.registry import family_of
+from ocr_train.verl_ext.speed import lean_tower
 from ocr_train.verl_ext.speed.filled_passes import FilledPasses
 from ocr_train.verl_ext.speed.shared_images import SharedImages
 from ocr_train.verl_ext.speed.trained_logits import TrainedLogits
@@ -23,6 +24,8 @@ def _initialize(engine: Any) -> None:
     chosen, family = SpeedUps.of_this_process(), family_of(model.config.model_type)
     if chosen.trained_logits_only and not engine.use_ulysses_sp:  # where a rank holds only a slice of the positions
         TrainedLogits(engine, model).install()
+    if chosen.lean_tower:
+        lean_tower.install(model)
     if chosen.pass_tokens:
         FilledPasses(engine, family, chosen.pass_tokens, chosen.pass_image_tokens).install()
     # Last, so that it has named the images before the passes are filled.
