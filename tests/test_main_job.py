@@ -316,11 +316,13 @@ def test_a_view_of_the_wrong_stage_is_refused(job):
 @pytest.mark.integration
 def test_the_chain_learns_to_read_and_its_last_model_names_every_ancestor_and_source(tmp_path):
     chain = Path(__file__).parents[1] / "examples" / "chain.py"
-    result = subprocess.run([sys.executable, chain, tmp_path], capture_output=True, text=True, check=False)
+    result = subprocess.run([sys.executable, chain, tmp_path, "--seed=0"], capture_output=True, text=True, check=False)
     assert result.returncode == 0, result.stdout + result.stderr
 
     shown = result.stdout.partition("$ ocr-ckpt show")[2]
-    names = ("dpo:step-", "grpo:step-", "sft:step-", "sample_pairs", "sample_rlvr", "sample_sft", "Sample")
+    names = ("dpo-0:step-", "grpo-0:step-", "sft-0:step-", "words_pairs_0", "words_rlvr", "words_sft", "Sample")
     assert [name for name in names if name not in shown] == []
     # A guess among the eight words scores about 0.17.
-    assert json.loads((tmp_path / "scores/dpo/scores.json").read_text())["overall"]["score"] > 0.4
+    results = json.loads((tmp_path / "results-test.json").read_text())
+    assert results["dpo"]["by_seed"][0] > 0.4
+    assert results["GRPO less SFT"]["by_seed"][0] > 0

@@ -8,7 +8,7 @@ import shutil
 import signal
 import socket
 from collections.abc import Callable
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -180,8 +180,10 @@ def _run(plan: LaunchPlan) -> None:
     joining = client_variables() if isinstance(plan.run, GrpoRun) and plan.run.cluster_address else {}
     variables = {**os.environ, **joining, **plan.environment}
     has_private_ray = isinstance(plan.run, GrpoRun) and plan.run.device == "cpu" and not plan.run.cluster_address
-    with rehearsal.fork_server(variables) if has_private_ray else nullcontext({}) as of_server:
-        status = run_logged(plan.command, variables | of_server, log)
+    with ExitStack() as servers:
+        if has_private_ray:
+            variables |= servers.enter_context(rehearsal.fork_server(variables))
+        status = run_logged(plan.command, variables, log)
     if -status in (signal.SIGTERM, signal.SIGINT):
         raise OcrError(
             f"The run was stopped by {signal.Signals(-status).name}, as by a time limit or Ctrl-C. "

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import torch
-from cachetools import LRUCache  # type: ignore[import-untyped]
+from cachetools import LRUCache
 from safetensors import SafetensorError
 from safetensors.torch import load, save
 
@@ -17,7 +17,7 @@ _MEMORY_BYTES = 2**30
 _SHARE_OF_FREE_DISK = 0.1  # checkpoints need the rest
 
 # One for the process, so that GRPO's policy and its reference share it.
-_latest: LRUCache = LRUCache(_MEMORY_BYTES, getsizeof=lambda features: features.nbytes)
+_latest: LRUCache[str, torch.Tensor] = LRUCache(_MEMORY_BYTES, getsizeof=lambda features: features.nbytes)
 
 
 class FeatureCache:
