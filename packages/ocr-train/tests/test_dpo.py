@@ -280,6 +280,22 @@ def test_packed_dpo_on_two_ranks_matches_the_plain_one_with_or_without_its_cache
 
 
 @pytest.mark.integration
+def test_dpo_on_two_ranks_has_equal_losses_with_and_without_the_speed_ups(tmp_path, monkeypatch, tiny_model, pairs):
+    monkeypatch.chdir(tmp_path)
+    levers = ("fill_passes", "encode_images_once", "trained_logits_only", "lean_tower", "fused_optimizer")
+    settings = {"devices_per_node": 2, "steps": 3, "learning_rate": 1e-3, "warmup_ratio": 0, "sft_weight": 0.2}
+    settings |= {"max_tokens": 400, "freeze_vision_tower": True}
+    losses = []
+    for name, is_on in (("plain", False), ("fast", True)):
+        monkeypatch.setenv("OCR_CACHE_DIR", f"{name}-cache")
+        train(run := dpo_run(tiny_model, written("a.parquet", pairs), name, **settings, **dict.fromkeys(levers, is_on)))
+        losses.append(logged(run, "train/loss"))
+
+    assert losses[0][3] < losses[0][1]
+    assert losses[1] == pytest.approx(losses[0], rel=1e-4)
+
+
+@pytest.mark.integration
 def test_a_cache_built_ahead_serves_a_text_model_with_lora_and_no_other_model(tmp_path, monkeypatch, text_model):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("OCR_CACHE_DIR", "cache")
