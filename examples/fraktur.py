@@ -102,6 +102,11 @@ def held_out_rows(shell: Shell, view: str) -> pl.DataFrame:
     return pl.read_parquet(sorted((shell.folder / "data/views" / view / "test").glob("*.parquet")), glob=False)
 
 
+def held_out_lines(shell: Shell) -> dict[str, Line]:
+    rows = held_out_rows(shell, "scans")["canonical_record_id", "document_id", "label"].rows()
+    return {key: Line(book, text) for key, book, text in rows}
+
+
 def evaluate(shell: Shell, name: str, model: str, view: str, limit: int | None, options: str) -> dict[str, str]:
     """Return the model's answers, by record."""
     options += f" --limit {limit}" if limit else ""
@@ -138,24 +143,22 @@ def ask_tesseract(shell: Shell, rows: pl.DataFrame) -> dict[str, str] | None:
         return dict(zip(rows["canonical_record_id"], pool.map(read, rows["images"].to_list()), strict=True))
 
 
-def compare(lines: dict[str, Line], readers: dict[str, dict[str, str]], other: str) -> dict[str, Any]:
-    """Compare the fine-tuned model with another reader, on the lines that both have read."""
-    shared = {key: line for key, line in lines.items() if key in readers[other] and key in readers["Fine-tuned"]}
+def compare(lines: dict[str, Line], readers: dict[str, dict[str, str]], reader: str, other: str) -> dict[str, Any]:
+    """Compare two readers, on the lines that both have read."""
+    shared = {key: line for key, line in lines.items() if key in readers[other] and key in readers[reader]}
     rates = {
         name: {title: error_rate(shared, answers, spell) for title, spell in SPELLINGS.items()}
         for name, answers in readers.items()
         if answers.keys() >= shared.keys()
     }
-    change = {
-        title: error_rate(shared, readers["Fine-tuned"], spell, readers[other]) for title, spell in SPELLINGS.items()
-    }
+    change = {title: error_rate(shared, readers[reader], spell, readers[other]) for title, spell in SPELLINGS.items()}
     books = len({line.book for line in shared.values()})
     table = Table(
         f"{len(shared)} lines of {books} unseen books", *(Column(f"CER, {title}") for title in SPELLINGS), box=None
     )
     for name, own in rates.items():
         table.add_row(name, *(percent(one, ".1%") for one in own.values()))
-    table.add_row(f"Fine-tuned less {other}", *(percent(one, "+.1%") for one in change.values()))
+    table.add_row(f"{reader} less {other}", *(percent(one, "+.1%") for one in change.values()))
     console.print("", table, sep="\n")
     return {"lines": len(shared), "books": books, "rates": rates, "change": change}
 
@@ -208,18 +211,28 @@ def shortfalls(comparison: dict[str, Any]) -> list[str]:
     return found
 
 
+def add_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--output", type=Path, default=Path("fraktur-output"))
+    parser.add_argument(
+        "--device", choices=("cpu", "cuda", "npu"), default="cuda" if shutil.which("nvidia-smi") else "cpu"
+    )
+
+
+def shell_in(folder: Path) -> Shell:
+    shell = Shell(own_folder(folder.resolve()), downloads=True)
+    shell.environment.setdefault("OMP_NUM_THREADS", str(min(os.cpu_count() or 1, 16)))
+    return shell
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("lines", nargs="?", type=Path, help="line images and transcripts; by default SAMPLES/fraktur")
-    parser.add_argument("--output", type=Path, default=Path("fraktur-output"))
+    add_options(parser)
     parser.add_argument(
         "--samples",
         type=Path,
         default=os.environ.get("OCR_SAMPLES_DIR"),
         help="holds pubtabnet/ and omnidocbench/, to measure forgetting",
-    )
-    parser.add_argument(
-        "--device", choices=("cpu", "cuda", "npu"), default="cuda" if shutil.which("nvidia-smi") else "cpu"
     )
     parser.add_argument("--steps", type=int, help=f"of six lines each; {FULL.steps} by default")
     parser.add_argument("--short", action="store_true", help="try every command on a few rows, and give no verdict")
@@ -227,8 +240,7 @@ def main() -> None:
     if not (options.lines or options.samples):
         parser.error("Name a folder of lines, such as `transcriptions` in github.com/jbaiter/archiscribe-corpus.")
     size = SHORT if options.short else FULL
-    shell = Shell(own_folder(options.output.resolve()), downloads=True)
-    shell.environment.setdefault("OMP_NUM_THREADS", str(min(os.cpu_count() or 1, 16)))
+    shell = shell_in(options.output)
     on_device = f"--device {options.device}"
 
     build_line_views(shell, (options.lines or options.samples / "fraktur").resolve())
@@ -243,7 +255,6 @@ def main() -> None:
     }
     shell.run("ocr-data score-predictions --view lines --predictions evaluations/lines-tuned --report worst-cases.html")
     scans = held_out_rows(shell, "scans").filter(pl.col("canonical_record_id").is_in(list(readers["Fine-tuned"])))
-    lines = {key: Line(book, text) for key, book, text in scans["canonical_record_id", "document_id", "label"].rows()}
     if answers := ask_tesseract(shell, scans):
         readers["Tesseract"] = answers
 
@@ -254,7 +265,11 @@ def main() -> None:
         results["forgetting"] = measure_forgetting(shell, options.samples.resolve(), size, batches)
     else:
         console.print("Forgetting is not measured. To measure it, give --samples.")
-    results |= {other: compare(lines, readers, other) for other in readers if other != "Fine-tuned"}
+    results |= {
+        other: compare(held_out_lines(shell), readers, "Fine-tuned", other)
+        for other in readers
+        if other != "Fine-tuned"
+    }
     (shell.folder / "results.json").write_text(json.dumps(results, indent=1))
     console.print(f"\nThe model is {shell.folder / TUNED}, and its worst lines are in worst-cases.html beside it.")
     if options.short:

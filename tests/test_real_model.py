@@ -13,7 +13,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 pytestmark = [pytest.mark.integration, pytest.mark.skipif(find_spec("verl") is None, reason="needs the cpu extra")]
 
-EXAMPLE = Path(__file__).parents[1] / "examples/fraktur.py"
+EXAMPLES = Path(__file__).parents[1] / "examples"
 
 LOGITS = """
 import sys, numpy, torch, transformers
@@ -102,13 +102,17 @@ def assert_equal_logits(model, scratch):
     np.testing.assert_allclose(old["logits"], new["logits"], atol=1e-3)
 
 
+def run_example(name, *arguments):
+    environment = {name: value for name, value in os.environ.items() if name != "HF_HUB_OFFLINE"}
+    command = [sys.executable, EXAMPLES / name, *arguments, "--device=cpu"]
+    result = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+
+
 @pytest.fixture(scope="module")
 def job(tmp_path_factory, job_in, samples):
     output = tmp_path_factory.mktemp("real") / "output"
-    command = [sys.executable, EXAMPLE, samples / "fraktur", "--output", output, "--samples", samples]
-    environment = {name: value for name, value in os.environ.items() if name != "HF_HUB_OFFLINE"}
-    result = subprocess.run([*command, "--short", "--device=cpu"], env=environment, capture_output=True, text=True)
-    assert result.returncode == 0, result.stdout + result.stderr
+    run_example("fraktur.py", samples / "fraktur", "--output", output, "--samples", samples, "--short")
     job = job_in(output)
     job.environment["OCR_DATA_ROOT"] = str(output / "data")
     return job
@@ -133,17 +137,11 @@ def test_its_export_reads_a_page_in_docling(job, tmp_path):
 
 
 def test_grpo_steps_finish_with_rewards_that_differ_within_a_group(job):
-    (job.root / "data/configs/rlvr.yaml").write_text("extends: lines.view.yaml\nstage: rlvr\n")
-    job.run("ocr-data build-view data/configs/rlvr.yaml")
-    command = "ocr-train grpo --device cpu --model-path models/fraktur --train-file data/views/rlvr/train"
-    settings = {"TRAIN_BATCH_SIZE": 1, "ROLLOUT_N": 4, "MAX_RESPONSE_LENGTH": 56, "PPO_MICRO_BATCH_SIZE_PER_GPU": 4}
-    settings |= {"TOTAL_TRAINING_STEPS": 2, "USE_VALIDATION": False, "KL_LOSS_COEF": 0, "CKPTS_DIR": "runs/grpo"}
+    run_example("fraktur_grpo.py", "--output", job.root, "--steps=2", "--limit=2")
 
-    result = job.run(command, **settings)
-
-    lines = (job.root / result["launch_folder"] / "metrics.jsonl").read_text().splitlines()
+    lines = (job.root / "runs/fraktur-grpo/launches/001/metrics.jsonl").read_text().splitlines()
     steps = [json.loads(line)["data"] for line in lines]
-    assert result["last_step"] == len(steps) == 2
+    assert json.loads((job.root / "results-grpo.json").read_text())["lines"] == len(steps) == 2
     assert all(step["critic/score/min"] < step["critic/score/max"] for step in steps)
     assert all(step["actor/grad_norm"] > 0 and step["training/rollout_probs_diff_max"] < 1e-3 for step in steps)
 
