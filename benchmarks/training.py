@@ -11,10 +11,11 @@ import socket
 import subprocess
 import sys
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, partial
 from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 os.environ |= {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1", "TOKENIZERS_PARALLELISM": "false"}
@@ -30,7 +31,7 @@ SWIFT = "ms-swift==4.6.0"
 HERE = Path(__file__).resolve().parent
 ON_GPU = torch.cuda.is_available()
 SIZE = FULL if ON_GPU else SCALED
-ROWS, GROUP = SIZE.pages * (1 + CROPS_A_PAGE), 8
+ROWS, GROUP, ROUNDS = SIZE.pages * (1 + CROPS_A_PAGE), 8, 3
 JOINS_ROWS = not ON_GPU or find_spec("flash_attn") is not None
 PARTS = ("loader", "tower", "language", "backward", "optimiser")
 
@@ -38,15 +39,15 @@ Result = dict[str, float]
 
 
 def sft(work: Path) -> Iterator[Figure]:
-    ours, verl, swift = compare_sft(work, frozen=False)
-    yield Figure("SFT over the faster peer", min(verl["seconds"], swift["seconds"]) / ours["seconds"], 1.3)
-    yield Figure("SFT: peak memory over stock VERL's", ours["peak_bytes"] / verl["peak_bytes"], at_most=1)
+    speed, memory = compare_sft(work, frozen=False)
+    yield Figure("SFT over the faster peer", speed, 1.3)
+    yield Figure("SFT: peak memory over stock VERL's", memory, at_most=1)
 
 
 def frozen_sft(work: Path) -> Iterator[Figure]:
-    ours, verl, swift = compare_sft(work, frozen=True)
-    yield Figure("Frozen SFT over the faster peer", min(verl["seconds"], swift["seconds"]) / ours["seconds"], 2.5)
-    yield Figure("Frozen SFT: peak memory over stock VERL's", ours["peak_bytes"] / verl["peak_bytes"], at_most=1)
+    speed, memory = compare_sft(work, frozen=True)
+    yield Figure("Frozen SFT over the faster peer", speed, 2.5)
+    yield Figure("Frozen SFT: peak memory over stock VERL's", memory, at_most=1)
 
 
 def grpo(work: Path) -> Iterator[Figure]:
@@ -57,26 +58,29 @@ def frozen_grpo(work: Path) -> Iterator[Figure]:
     yield Figure("Frozen GRPO's passes over stock VERL", compare_grpo(work, frozen=True), 2)
 
 
-def compare_sft(work: Path, *, frozen: bool) -> tuple[Result, Result, Result]:
-    """Return our result, and that of each peer's fastest settings."""
+def compare_sft(work: Path, *, frozen: bool) -> tuple[float, float]:
+    """Return our speed over that of the fastest peer, and our memory over that of VERL's fastest settings."""
     write_model_and_rows(work, SIZE)
     flags = {"batch_size": ROWS, "max_tokens": 4096 // SIZE.shrink, "epochs": 9, "freeze_vision_tower": frozen}
-    variables = {"MEASURE_MEMORY": "1"}
-    plan = plan_of(work, "sft", flags)
+    plan, run = plan_of(work, "sft", flags), partial(measure, work)
     command = ["ocr_train.verl_ext.sft_trainer", "verl.trainer.sft_trainer", *plan.overrides]
-    ours = measure(work, "Ours", ROWS, command, {**plan.environment, **variables})
+    ours = partial(run, "Ours", ROWS, command, dict(plan.environment))
     verl = [
-        measure(work, name, ROWS, ["verl.trainer.sft_trainer", *overrides], environment | variables)
+        partial(run, name, ROWS, ["verl.trainer.sft_trainer", *overrides], environment)
         for name, overrides, environment in stock_settings(work, "sft", flags, flags["max_tokens"])
     ]
-    variables["SWIFT_IMAGE_TOKEN"] = str(json.loads((work / "model/config.json").read_text())["image_token_id"])
+    image_token = {"SWIFT_IMAGE_TOKEN": str(json.loads((work / "model/config.json").read_text())["image_token_id"])}
     swift = [
-        measure(work, name, ROWS, command, {**plan.environment, **variables}, python=swift_python())
+        partial(run, name, ROWS, command, {**plan.environment, **image_token}, python=swift_python())
         for name, command in swift_settings(work, flags)
     ]
-    if len({result["tokens"] for result in (ours, *verl, *swift)}) > 1:
+    results = {trainer: trainer(with_memory=True) for trainer in (ours, *verl, *swift)}
+    if len({result["tokens"] for result in results.values()}) > 1:
         sys.exit("The trainers did not see the same tokens.")
-    return ours, *(min(results, key=lambda result: result["seconds"]) for results in (verl, swift))
+    of_verl, of_all = (min(peers, key=lambda peer: results[peer]["seconds"]) for peers in (verl, verl + swift))
+    # A machine's speed drifts by more than these two differ, so they now take turns.
+    speed = median(of_all()["seconds"] / ours()["seconds"] for _ in range(ROUNDS))
+    return speed, results[ours]["peak_bytes"] / results[of_verl]["peak_bytes"]
 
 
 def compare_grpo(work: Path, *, frozen: bool) -> float:
@@ -156,12 +160,20 @@ def swift_python() -> Path:
 
 
 def measure(
-    work: Path, name: str, rows: int, command: list[str], variables: dict[str, str], python: str | Path = sys.executable
+    work: Path,
+    name: str,
+    rows: int,
+    command: list[str],
+    variables: dict[str, str],
+    *,
+    python: str | Path = sys.executable,
+    with_memory: bool = False,
 ) -> Result:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         one_rank = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(probe.getsockname()[1])}
     one_rank |= {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "1"}
     environment = os.environ | {"OCR_CACHE_DIR": str(work / "cache")} | variables
+    environment |= {"MEASURE_MEMORY": "1"} if with_memory else {}
     environment |= one_rank if python == sys.executable else {}
     # Each gets the same allocator settings and, in the place of flash-attn, the same stand-in.
     environment |= (
@@ -177,8 +189,9 @@ def measure(
     result = json.loads(file.read_text())
     shares = {part: result.get(part, 0) / result["seconds"] for part in PARTS}
     padding = 1 - result["tokens"] / result["places"]
+    memory = f"{result['peak_bytes'] / 2**20:.0f} MiB" if with_memory else ""
     print(
-        f"  {name:<28}{rows / result['seconds']:6.2f} rows/s {result['peak_bytes'] / 2**20:6.0f} MiB "
+        f"  {name:<28}{rows / result['seconds']:6.2f} rows/s {memory:>10} "
         f"{result['passes']:4} passes {result['tokens']:7} tokens {padding:4.0%} padding ",
         ", ".join(f"{part} {share:.0%}" for part, share in (shares | {"rest": 1 - sum(shares.values())}).items()),
         flush=True,
