@@ -19,10 +19,10 @@ from shell import Shell, console, own_folder
 ANSWER_TOKENS, SAMPLED_ROWS, SAMPLES, RESAMPLES = 8, 256, 4, 10_000
 COSINE = {"schedule": "cosine", "warmup_ratio": 0.1}
 # SFT stops while the model still confuses some words, so that the later stages have something to learn.
-SFT = {"steps": 80, "batch_size": 16, "learning_rate": 4e-3, **COSINE}
-GRPO = {"steps": 60, "batch_size": 32, "group_size": 8, "learning_rate": 3e-4, **COSINE}
+SFT = {"steps": 160, "batch_size": 16, "learning_rate": 2e-3, **COSINE}
+GRPO = {"steps": 40, "batch_size": 16, "group_size": 8, "learning_rate": 1.5e-4, **COSINE}
 GRPO |= {"temperature": 0.7, "kl_coefficient": 0, "max_answer_tokens": ANSWER_TOKENS}
-GRPO |= {"micro_batch_size": 256, "log_prob_micro_batch_size": 256}
+GRPO |= {"micro_batch_size": 128, "log_prob_micro_batch_size": 128}
 DPO = {"steps": 30, "batch_size": 16, "learning_rate": 1e-4, "sft_weight": 1.0}
 MORE_SFT = {"batch_size": 32, "learning_rate": 1e-3, **COSINE}
 

@@ -245,4 +245,4 @@ def test_accumulation_sets_the_micro_batch():
 def test_a_users_own_module_and_trainer_keep_our_set_up():
     launch = plan("grpo", overrides=[f"{A}.model.external_lib=mine"], ENTRY_POINT="lab.trainer")
     assert launch.program[1:] == ("-m", "lab.trainer")
-    assert composed(launch).actor_rollout_ref.model.external_lib[-2:] == ["ocr_train.verl_ext.position_ids", "mine"]
+    assert composed(launch).actor_rollout_ref.model.external_lib[-2:] == ["ocr_train.verl_ext.speed.engine", "mine"]

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
-from math import ceil
 from statistics import fmean
 from typing import NamedTuple
 
@@ -88,7 +87,7 @@ def deal_groups(groups: Sequence[Hashable], work: Sequence[int], ranks: int) -> 
         while waiting:
             rank = min((rank for rank in range(ranks) if len(hands[rank]) < share), key=loads.__getitem__)
             # No more than its part of the work, or a page's group would keep one rank busy while the others wait.
-            most = min(share - len(hands[rank]), max(ceil((even_work - loads[rank]) / row_work[group]), 1))
+            most = min(share - len(hands[rank]), max(round((even_work - loads[rank]) / row_work[group]), 1))
             taken, waiting = waiting[:most], waiting[most:]
             hands[rank] += taken
             loads[rank] += sum(work[number] for number in taken)
