@@ -103,6 +103,7 @@ def plan_of(work: Path, method: str, flags: dict[str, Any], overrides: tuple[str
     shared = {"model_path": work / "model", "train_files": work / "rows.parquet", "ckpts_dir": work / "run"}
     shared |= {"device": "cuda" if ON_GPU else "cpu", "devices_per_node": 1, "use_validation": False}
     shared |= {"gradient_checkpointing": True, "remove_padding": JOINS_ROWS, "loggers": ["console"]}
+    shared |= {"data_workers": 0}  # a step is an epoch here, and VERL would start its workers anew for each
     plan = ocr_train.plan_launch(
         ocr_train.resolve_run(method, environment={}, flags=shared | flags, overrides=overrides)
     )
@@ -133,7 +134,7 @@ def swift_settings(work: Path, flags: dict[str, Any]) -> Iterator[tuple[str, lis
     shared |= {"dataset": work / "rows.jsonl", "output_dir": work / "swift", "use_hf": True, "check_model": False}
     shared |= dict.fromkeys(("freeze_vit", "freeze_aligner"), flags["freeze_vision_tower"])
     shared |= {"num_train_epochs": 9, "max_length": flags["max_tokens"], "save_strategy": "no", "report_to": "none"}
-    shared |= {"dataloader_num_workers": 8 * ON_GPU, "torch_dtype": "float32", "bf16": ON_GPU, "fp16": False}
+    shared |= {"dataloader_num_workers": 0, "torch_dtype": "float32", "bf16": ON_GPU, "fp16": False}
     shared |= {"use_logits_to_keep": True, "optim": "adamw_torch_fused", "use_cpu": not ON_GPU}
     for rows in (1, 8, ROWS) if ON_GPU else (1, 8):
         own = {"per_device_train_batch_size": rows, "gradient_accumulation_steps": ROWS // rows}

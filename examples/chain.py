@@ -87,11 +87,9 @@ def score_by_document(shell: Shell, model: str, split: str) -> Any:
 
 
 def pooled_interval(sums: Any, rows: Any) -> Any:
-    """Resample both the seeds and the documents of `sums[seed, document]`."""
-    generator = np.random.default_rng(0)
-    seeds, documents = (generator.integers(size, size=(RESAMPLES, size)) for size in sums.shape)
-    drawn = sums[seeds[:, :, None], documents[:, None, :]].mean(axis=1).sum(axis=1) / rows[documents].sum(axis=1)
-    return np.quantile(drawn, [0.025, 0.975])
+    """Resample the documents of `sums[seed, document]`. It holds for these seeds, which are too few to resample."""
+    drawn = np.random.default_rng(0).integers(len(rows), size=(RESAMPLES, len(rows)))
+    return np.quantile(sums.mean(axis=0)[drawn].sum(axis=1) / rows[drawn].sum(axis=1), [0.025, 0.975])
 
 
 def report(shell: Shell, seeds: list[int], split: str) -> None:

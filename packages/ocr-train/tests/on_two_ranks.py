@@ -44,7 +44,12 @@ def as_rollouts(trainer, rows):
     )
     old, entropy = (response_from_nested(scored[name], mask) for name in ("log_probs", "entropy"))
     batch = tensordict_utils.get_tensordict(columns | {"old_log_probs": old - 0.1}, options)
-    return batch, torch.cat([old.values(), entropy.values()])
+    scores = [old.values(), entropy.values()]
+    if trainer.config.model.lora_rank:
+        as_reference = options | {"compute_loss": False, "no_lora_adapter": True}
+        scored = trainer.training_client.infer_batch(tensordict_utils.get_tensordict(dict(columns), as_reference))
+        scores.append(response_from_nested(scored["log_probs"], mask).values())
+    return batch, torch.cat(scores)
 
 
 def take_steps(method, flags, steps):
@@ -52,6 +57,11 @@ def take_steps(method, flags, steps):
     os.environ[VARIABLE] = plan.environment[VARIABLE]
     trainer, results = SftTrainer(compose_config(plan)[0]), []
     engine, model = trainer.engine, trainer.engine.module
+    if flags.get("lora_rank"):
+        model = model.get_base_model()
+        for name, weight in model.named_parameters():
+            if "lora_B" in name:  # as if trained before, in the tower too
+                weight.detach().to_local().normal_(std=0.05)
     if method == "grpo":
         actor = ActorConfig(strategy="fsdp2", rollout_n=1, ppo_micro_batch_size_per_gpu=1, entropy_coeff=0.01)
         trainer.training_client.set_loss_fn(partial(ppo_loss, config=actor))
@@ -65,10 +75,11 @@ def take_steps(method, flags, steps):
         return step()
 
     model.model.visual.patch_embed.register_forward_hook(note("patches"))
+    model.model.visual.blocks[0].norm1.register_forward_hook(note("blocks"))
     model.lm_head.register_forward_hook(note("logits"))
     engine.optimizer_step = keep_gradients
     for by_rank in steps:
-        results.append({"patches": [], "logits": []})
+        results.append({"patches": [], "blocks": [], "logits": []})
         feature_cache._latest.clear()  # so that a later step has only the folder, which both ranks write
         rows = [trainer.train_dataset[number] for number in by_rank[trainer.rank]]
         batch = tensordict_utils.get_tensordict(trainer.collate_fn(rows), trainer.batch_options())

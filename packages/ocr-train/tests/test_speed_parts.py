@@ -1,10 +1,12 @@
 """The cache of image features, the order of GRPO's answers, and the forked workers of a rehearsal."""
 
+import gc
 import inspect
 import os
 import subprocess
 import sys
 import time
+import weakref
 from pathlib import Path
 
 import pytest
@@ -14,10 +16,13 @@ from hypothesis import strategies as st
 pytest.importorskip("verl", reason="needs the cpu extra")
 
 import torch
+from tensordict import NonTensorData, NonTensorStack
 from verl.trainer.ppo.v1.replay_buffer import ReplayBuffer
+from verl.utils.tensordict_utils import get_tensordict
 
 from ocr_train.launch import forked_worker, rehearsal
 from ocr_train.verl_ext.speed import driver, feature_cache
+from ocr_train.verl_ext.speed.batch_rows import column, rows_of
 from ocr_train.verl_ext.speed.feature_cache import FeatureCache
 from ocr_train.verl_ext.speed.whole_groups import regrouped
 
@@ -53,6 +58,21 @@ def test_a_folder_that_takes_nothing_warns_once_and_stops_nothing(tmp_path, capl
         cache.put(key, FEATURES)
     assert torch.equal(cache.get("second"), FEATURES)
     assert caplog.text.count("takes no more images") == 1
+
+
+def test_a_pass_has_its_rows_and_frees_their_pixels_without_a_search_for_garbage():
+    images = NonTensorStack(*(NonTensorData({"pixels": torch.tensor(row)}) for row in range(3)))
+    batch = get_tensordict({"number": torch.arange(3), "images": images}, {"temperature": 0.5})
+    pixels = weakref.ref(column(batch, "images")[0]["pixels"])
+    gc.disable()
+    try:
+        chosen = rows_of(batch, [2, 0])
+        assert [int(one["pixels"]) for one in column(chosen, "images")] == chosen["number"].tolist() == [2, 0]
+        assert chosen["temperature"] == 0.5
+        del images, batch, chosen
+        assert pixels() is None
+    finally:
+        gc.enable()
 
 
 @given(st.integers(2, 4), st.integers(1, 4), st.integers(1, 3), st.randoms())

@@ -84,6 +84,27 @@ def test_a_killed_run_on_two_ranks_resumes_to_the_same_losses(
     assert unchanged == {name for name in before if "visual" in name} != set()
 
 
+def test_rows_of_a_recurrent_model_do_not_reach_each_other(tmp_path, monkeypatch, text_model, write_rows):
+    import transformers
+
+    monkeypatch.chdir(tmp_path)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(text_model)
+    shape = {"hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 2, "num_key_value_heads": 2}
+    shape |= {"num_hidden_layers": 2, "layer_types": ["conv", "full_attention"], "initializer_range": 0.5}
+    transformers.Lfm2ForCausalLM(transformers.Lfm2Config(vocab_size=len(tokenizer), **shape)).save_pretrained("model")
+    tokenizer.save_pretrained("model")
+    write_rows(Path("train.parquet"), [[]] * 8)
+    variables = {"MODEL_PATH": "model", "TRAIN_FILE": "train.parquet", "TOTAL_TRAINING_STEPS": "1"}
+
+    joined, padded = (
+        train(rehearsal(variables | {"USE_REMOVE_PADDING": choice, "CKPTS_DIR": choice}))
+        for choice in ("True", "False")
+    )
+
+    assert logged(joined.launch_folder) == pytest.approx(logged(padded.launch_folder), rel=1e-5)
+    assert "image-features" not in str(joined.record.environment)  # since no row comes twice
+
+
 def test_a_text_model_trains_from_its_config_and_validates_alone(tmp_path, monkeypatch, text_model, write_rows):
     monkeypatch.chdir(tmp_path)
     write_rows(Path("train.parquet"), [[]] * 32)

@@ -19,6 +19,7 @@ SIZES = [(280, 224), (84, 56), (56, 112), (112, 28), None, (168, 56)]
 STEPS = [[[0, 0, 1, 0], [2, 4, 3, 2]], [[5, 0, 1, 5], [3, 3, 2, 2]], [[2, 3, 3, 2], [5, 0, 1, 1]]]
 CASES = [
     *product(("sft", "grpo"), ("trained", "frozen"), ("padded", "joined"), CHOICES),
+    *product(["grpo"], ["frozen"], ["adapted"], CHOICES),
     *(("sft", "trained" if lever == "lean_tower" else "frozen", "padded", lever) for lever in LEVERS),
 ]
 
@@ -37,6 +38,7 @@ def results(tiny_model, tmp_path_factory, png, write_rows):
         flags |= {"device": "cpu", "devices_per_node": 2, "batch_size": 2, "epochs": 2, "max_tokens": 260}
         flags |= {"learning_rate": 1e-4, "warmup_ratio": 0, "gradient_checkpointing": True}
         flags |= {"freeze_vision_tower": tower == "frozen", "remove_padding": layout == "joined"}
+        flags |= {"lora_rank": 4} if layout == "adapted" else {}
         flags |= {lever: lever in CHOICES.get(choice, [choice]) for lever in LEVERS}
         cases[name] = {"method": method, "flags": flags, "steps": STEPS}
     (folder / "cases.json").write_text(json.dumps(cases))
@@ -72,6 +74,11 @@ def test_a_frozen_tower_runs_on_both_ranks_if_one_has_a_new_image_and_else_on_no
     assert one_new == [168 * 56 // 14**2]
     assert len(none_new) == 1
     assert last == ([], [])
+
+
+def test_a_frozen_tower_is_not_run_again_for_a_backward_pass(results):
+    frozen, trained = (results[0][f"sft {tower} padded none"][0]["blocks"] for tower in ("frozen", "trained"))
+    assert (len(frozen), len(trained)) == (4, 8)
 
 
 def test_the_output_layer_sees_only_the_answers(results):

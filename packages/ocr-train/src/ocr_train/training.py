@@ -100,7 +100,7 @@ def _train(run: AnyRun, on_progress: Callable[[int, int], None] | None) -> Train
         if run.device == "cpu":  # where VERL works offline
             local_folder(run.model_path, with_weights=not run.random_weights)
         fresh_id = {} if history.resumed_wandb_run(run) else {"WANDB_RUN_ID": secrets.token_hex(6)}
-        plan = plan_launch(run, environment=fresh_id | dict(os.environ))
+        plan = replace(plan_launch(_without_idle_cache(run, report), environment=fresh_id | dict(os.environ)), run=run)
         record = _write_down(plan, views, report, None if given_model == run.model_path else given_model)
         if isinstance(run, GrpoRun) and run.cluster_address:
             wait_for_nodes(
@@ -129,6 +129,12 @@ def _train(run: AnyRun, on_progress: Callable[[int, int], None] | None) -> Train
             f"VERL ended, but saved step {last_step} last, not {report.steps}. See {plan.folder}/output.log."
         )
     return TrainingResult(record, plan.folder, last_step)
+
+
+def _without_idle_cache(run: AnyRun, report: CheckReport) -> AnyRun:
+    """Only the check knows whether the run's steps come back to a row."""
+    ends_in_first_epoch = report.steps and report.train_rows and report.steps * run.batch_size <= report.train_rows
+    return run.model_copy(update={"image_cache_gib": 0}) if ends_in_first_epoch else run
 
 
 def _title(run: AnyRun) -> str:

@@ -125,7 +125,8 @@ class Estimator:
             tokens = min(run.packed_tokens, whole_share / run.sequence_parallel_size)
         elif rows == 1 and run.fill_passes and run.engine == "fsdp2":
             filled = min(run.filled_tokens, whole_share)
-            return filled / run.sequence_parallel_size, min(filled, limit * run.sequences_kept_together)
+            images = max(min(filled, run.filled_image_tokens), seen * run.sequences_kept_together)
+            return max(tokens, filled / run.sequence_parallel_size), images
         # Sequence parallelism splits the text only after the tower has seen every image.
         return tokens, tokens * run.sequence_parallel_size * seen / sequence
 

@@ -26,6 +26,7 @@ from ocr_train.models.family import ImageShape, Options
 from ocr_train.models.loading import auto_class, load_processor, load_weights
 from ocr_train.models.options import option_errors
 from ocr_train.models.registry import family_of_processor
+from ocr_train.quick_imports import collect_garbage_as_usual
 
 # Not cuDNN's, which compiles a plan for each new length, and so for each new token.
 _CUDA_ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
@@ -60,6 +61,7 @@ class Predictor:
         self._family = family_of_processor(self._processor)
         self._has_vision = hasattr(self._processor, "image_processor")
         self._model.to(self.device).eval()
+        collect_garbage_as_usual()
         self._tokenizer = getattr(self._processor, "tokenizer", self._processor)
         self._tokenizer.padding_side = "left"
         self._tokenizer.pad_token = self._tokenizer.pad_token or self._tokenizer.eos_token

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Self
 
 from ocr_schema.closed_model import ClosedModel
-from ocr_train.settings.grpo import GrpoRun
 from ocr_train.settings.methods import AnyRun
 
 VARIABLE = "OCR_SPEED_UPS"
@@ -29,7 +28,7 @@ class SpeedUps(ClosedModel):
         sees_rows_again = (run.epochs or (math.inf if run.steps else 1)) > 1
         return cls(
             pass_tokens=run.filled_tokens if run.fill_passes else None,
-            pass_image_tokens=run.max_prompt_tokens if isinstance(run, GrpoRun) else run.filled_tokens,
+            pass_image_tokens=run.filled_image_tokens,
             encode_images_once=run.encode_images_once,
             image_cache=str(image_cache_of(run)) if sees_rows_again and run.image_cache_gib else None,
             image_cache_bytes=int(run.image_cache_gib * 2**30),

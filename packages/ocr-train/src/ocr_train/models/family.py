@@ -133,7 +133,8 @@ class Family:
 
     def image_encoder(self, model: Any) -> tuple[Any, str] | None:
         """Name the method that turns a pass's pixels into its image tokens, or None to encode every row anew."""
-        return model.model, "get_image_features"
+        owner = getattr(model, "model", None)
+        return (owner, "get_image_features") if hasattr(owner, "get_image_features") else None
 
     def features_by_token(self, output: Any) -> Any:
         """Return that method's output as one tensor, whose first axis is the image tokens."""

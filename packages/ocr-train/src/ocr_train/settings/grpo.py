@@ -13,7 +13,7 @@ from pydantic import (
 )
 
 from ocr_train.settings.fields import Env, Limit, Verl
-from ocr_train.settings.run import Run
+from ocr_train.settings.run import MOST_FILLED_TOKENS, Run
 
 _ACTOR = "actor_rollout_ref.actor"
 _ROLLOUT = "actor_rollout_ref.rollout"
@@ -118,6 +118,14 @@ class GrpoRun(Run):
     @property
     def max_sequence_tokens(self) -> int:
         return self.max_prompt_tokens + self.max_answer_tokens
+
+    @property
+    def filled_tokens(self) -> int:
+        return self.filled_image_tokens + min(self.max_answer_tokens, MOST_FILLED_TOKENS)
+
+    @property
+    def filled_image_tokens(self) -> int:
+        return min(self.max_prompt_tokens, MOST_FILLED_TOKENS)
 
     @property
     def packed_tokens(self) -> int:

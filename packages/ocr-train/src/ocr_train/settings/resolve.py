@@ -81,7 +81,7 @@ def _unsafe_speed_ups(given: Mapping[str, Any], overrides: Sequence[str]) -> dic
     asks_for_one_row = any(name.endswith("micro_batch_size") and str(value) == "1" for name, value in given.items())
     # These losses divide by the longest answer of a pass, or choose among its tokens.
     depends_on_passes = given.get("loss_aggregation") == "seq-mean-token-sum-norm" or any(
-        ".policy_loss." in key or key.startswith(("distillation.", "algorithm.rollout_correction.")) for key in keys
+        {"policy_loss", "distillation", "rollout_correction"} & set(key.split(".")) for key in keys
     )
     sizes_passes = given.get("accumulation_steps") or given.get("packing") is not None
     return {"fill_passes": False} if asks_for_one_row or depends_on_passes or sizes_passes else {}

@@ -41,6 +41,9 @@ Check = Literal[
 ]  # fmt: skip
 Logger = Literal["console", "file", "wandb", "tensorboard", "mlflow", "swanlab", "clearml", "trackio"]
 
+# A generous limit on rows costs no memory by itself, so it does not set the size of every pass.
+MOST_FILLED_TOKENS = 4096
+
 
 class Run(ClosedModel):
     """What the methods share. Defaults that depend on the method or the device are in the recipes."""
@@ -135,7 +138,7 @@ class Run(ClosedModel):
     packing: bool | None = None
     max_tokens_per_device: PositiveInt | None = None
     fill_passes: Annotated[bool, Env("FILL_PASSES")] = False
-    """A pass of one row takes more, up to the tokens of the longest allowed row. Off if you set such a size of 1."""
+    """A pass of one row takes more, within the memory of one long row. Off if you set such a size of 1."""
     encode_images_once: Annotated[bool, Env("ENCODE_IMAGES_ONCE")] = True
     """Rows with the same image share its features, and those of a frozen tower are kept."""
     image_cache_gib: Annotated[NonNegativeFloat, Env("IMAGE_CACHE_GIB")] = 64
@@ -276,7 +279,11 @@ class Run(ClosedModel):
 
     @property
     def filled_tokens(self) -> int:
-        return self.max_sequence_tokens * self.sequences_kept_together
+        return min(self.max_sequence_tokens, MOST_FILLED_TOKENS) * self.sequences_kept_together
+
+    @property
+    def filled_image_tokens(self) -> int:
+        return self.filled_tokens
 
     @property
     def sequences_per_pass(self) -> int:

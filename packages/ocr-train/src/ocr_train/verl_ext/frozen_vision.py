@@ -9,12 +9,21 @@ from ocr_train.models.registry import family_of
 _shard = FSDPEngine._build_fsdp_module
 
 
+def _spare_backward_pass(model: Any, frozen: set[Any]) -> None:
+    """With gradient checkpointing, transformers makes the tower's patches ask for a gradient that nothing uses."""
+    for layer in model.modules():
+        for key, hook in list(layer._forward_hooks.items()):
+            if getattr(hook, "__name__", None) == "make_inputs_require_grads" and frozen >= set(layer.parameters()):
+                del layer._forward_hooks[key]
+
+
 def _freeze_then_shard(engine: FSDPEngine, module: Any) -> Any:
     # LoRA is applied by now, so the tower's adapters stay at zero too.
     if not (parts := family_of(module.config.model_type).vision_modules(module)):
         raise ValueError(f"transformers finds no vision tower in {type(module).__name__}. Unset FREEZE_VISION_TOWER.")
     for part in parts:
         part.requires_grad_(False)
+    _spare_backward_pass(module, {weight for part in parts for weight in part.parameters()})
     return _shard(engine, module)  # type: ignore[no-untyped-call]
 
 

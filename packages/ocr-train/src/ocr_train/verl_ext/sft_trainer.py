@@ -21,6 +21,7 @@ from verl.utils import tensordict_utils
 from verl.utils.checkpoint import CheckpointHandler
 from verl.utils.tracking import Tracking
 
+from ocr_train.quick_imports import collect_garbage_as_usual
 from ocr_train.verl_ext.loader_clock import ClockedLoader
 from ocr_train.verl_ext.mixture_sampler import MixtureSampler
 
@@ -49,6 +50,7 @@ class SftTrainer(sft_trainer.SFTTrainer):
     def __init__(self, config: Any) -> None:
         transformers.set_seed(config.trainer.seed)  # LoRA's first weights, and dropout
         super().__init__(config)
+        collect_garbage_as_usual()
 
     def _build_dataloader(self) -> None:
         super()._build_dataloader()

@@ -6,7 +6,6 @@ It ends when its input is closed, and a worker ends with the process that Ray st
 An accelerator's workers cannot be forked, since importing VERL already touches their devices.
 """
 
-import gc
 import json
 import os
 import runpy
@@ -16,6 +15,8 @@ import socket
 import sys
 import threading
 from importlib import import_module
+
+from ocr_train.quick_imports import collect_garbage_as_usual
 
 _SHARED_MODULES = (
     "verl.trainer.ppo.v1.trainer_base",
@@ -62,11 +63,9 @@ def _become_worker(connection: socket.socket) -> None:
 
 
 def main() -> None:
-    gc.disable()
     for module in _SHARED_MODULES:
         import_module(module)
-    gc.freeze()
-    gc.enable()
+    collect_garbage_as_usual()
     _become_worker(_serve(socket.socket(fileno=int(sys.argv[1]))))
 
 

@@ -1,8 +1,9 @@
-"""Reads the images of each row out of one of VERL's batches."""
+"""Reads rows, and their images, out of one of VERL's batches."""
 
 from typing import Any
 
-from tensordict import NonTensorData  # type: ignore[import-untyped]
+from tensordict import NonTensorData, NonTensorStack  # type: ignore[import-untyped]
+from verl.utils.tensordict_utils import index_select_tensor_dict
 
 IMAGE_KEYS = "ocr_image_keys"
 
@@ -13,6 +14,15 @@ def column(batch: Any, name: str) -> list[Any]:
     if values is None:
         return [None] * len(batch)
     return [value.data if isinstance(value, NonTensorData) else value for value in values]
+
+
+def rows_of(batch: Any, rows: list[int]) -> Any:
+    """Indexing a column of objects by a list would leave a cycle, which keeps the pixels until it is collected."""
+    objects = {name: values for name, values in batch.items() if isinstance(values, NonTensorStack)}
+    chosen = index_select_tensor_dict(batch.exclude(*objects), rows)
+    for name, values in objects.items():
+        chosen[name] = NonTensorStack(*(values[row] for row in rows))
+    return chosen
 
 
 def image_inputs(batch: Any) -> list[dict[str, Any]]:

@@ -7,6 +7,7 @@ from typing import Any
 from verl.workers.engine.fsdp.transformer_impl import FSDPEngineWithLMHead
 
 from ocr_train.launch.speed_ups import SpeedUps
+from ocr_train.models.family import Generic
 from ocr_train.models.registry import family_of
 from ocr_train.verl_ext.speed import lean_tower
 from ocr_train.verl_ext.speed.filled_passes import FilledPasses
@@ -26,7 +27,8 @@ def _initialize(engine: Any) -> None:
         TrainedLogits(engine, model).install()
     if chosen.lean_tower:
         lean_tower.install(model)
-    if chosen.pass_tokens:
+    # An unknown model may have recurrent layers, which would carry one row's state into the next of a joined pass.
+    if chosen.pass_tokens and not (isinstance(family, Generic) and engine.use_remove_padding):
         FilledPasses(engine, family, chosen.pass_tokens, chosen.pass_image_tokens).install()
     # Last, so that it has named the images before the passes are filled.
     if chosen.encode_images_once and engine.model_config.processor and family.image_encoder(model):

@@ -12,7 +12,7 @@ from verl.workers.engine.utils import prepare_micro_batches
 
 from ocr_train.data.passes import Room, Row, fill_passes, split_passes
 from ocr_train.models.family import Family
-from ocr_train.verl_ext.speed.batch_rows import IMAGE_KEYS, column, image_inputs, image_tokens
+from ocr_train.verl_ext.speed.batch_rows import IMAGE_KEYS, column, image_inputs, image_tokens, rows_of
 
 _PASSES = "ocr_passes"
 
@@ -63,7 +63,7 @@ def _option(data: Any, name: str, default: Any) -> Any:
 def _micro_batches(data: Any, **options: Any) -> Any:
     if (passes := _option(data, _PASSES, None)) is None:
         return prepare_micro_batches(data, **options)
-    return [tensordict_utils.index_select_tensor_dict(data, rows) for rows in passes], passes
+    return [rows_of(data, rows) for rows in passes], passes
 
 
 vars(transformer_impl)["prepare_micro_batches"] = _micro_batches

@@ -4,6 +4,7 @@
 
 import secrets
 from contextlib import nullcontext
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,6 +18,8 @@ from ocr_train.launch.speed_ups import SpeedUps
 from ocr_train.models.family import Family
 from ocr_train.verl_ext.speed.batch_rows import IMAGE_KEYS, column, image_inputs, image_tokens
 from ocr_train.verl_ext.speed.feature_cache import FeatureCache
+
+_cache_in = cache(FeatureCache)  # so that GRPO's policy and its reference have one allowance of disk
 
 
 class _Pass(NamedTuple):
@@ -35,10 +38,11 @@ class SharedImages:
         self._verls_load = engine.load_checkpoint
         self._is_frozen = engine.engine_config.forward_only or not any(one.requires_grad for one in self._weights())
         folder = Path(chosen.image_cache) if self._is_frozen and chosen.image_cache else None
-        self._cache = FeatureCache(folder, chosen.image_cache_bytes, writers=torch.distributed.get_world_size())
+        self._cache = _cache_in(folder, chosen.image_cache_bytes, writers=torch.distributed.get_world_size())
         blank = [Image.new("RGB", (56, 56))]
         self._blank = family.image_inputs(engine.model_config.processor, blank, family.cheapest_options(model.config))
-        self._tower = self._name_tower()
+        self._tower, weights = self._name_tower(), set(self._weights())
+        self._adapters = [one for one in model.modules() if hasattr(one, "base_layer") and one.weight in weights]
         self._is_cached = False
         self._pass: _Pass | None = None
 
@@ -70,7 +74,9 @@ class SharedImages:
             self._tower = self._name_tower()  # its weights may have changed since the last batch
         self._is_cached = self._is_frozen or forward_only
         data = data.copy()
-        keys = [f"{self._tower}-{_hash(row)}" if row else None for row in image_inputs(data)]
+        # With LoRA, GRPO's reference is this same model with its adapters off.
+        tower = self._tower + "-base" * any(layer.disable_adapters for layer in self._adapters)
+        keys = [f"{tower}-{_hash(row)}" if row else None for row in image_inputs(data)]
         tensordict_utils.assign_non_tensor_stack(data, IMAGE_KEYS, keys)
         return self._verls_batch(data, loss_function, forward_only=forward_only)
 
@@ -98,7 +104,6 @@ class SharedImages:
 
     def _encode_once(self, *args: Any, **kwargs: Any) -> Any:
         own, self._pass = self._pass, None
-        # transformers may make a frozen tower's input ask for a gradient, which would cost it a backward pass.
         with torch.no_grad() if self._is_frozen else nullcontext():
             output = self._encode(*args, **kwargs) if own is None or own.runs_tower else None
         if own is None:
