@@ -97,7 +97,7 @@ def report(shell: Shell, seeds: list[int], split: str) -> None:
     sums, rows = {stage: own[..., 0] for stage, own in scored.items()}, scored["sft"][0, :, 1]
     sums |= {name: sums[after] - sums[before] for name, (after, before) in COMPARISONS.items()}
     titles = (*(f"Seed {seed}" for seed in seeds), "Mean", "95% interval")
-    title = f"{rows.sum():.0f} words of {len(rows)} {split} documents"
+    title = f"{len(rows)} {split} documents"
     table, results = Table(title, *(Column(one, justify="right") for one in titles), box=None), {}
     for name, own in sums.items():
         scores, interval = own.sum(axis=1) / rows.sum(), pooled_interval(own, rows)
