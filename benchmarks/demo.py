@@ -1,10 +1,11 @@
-"""Time examples/demo.py against the first release, one after the other, and exit 1 unless it takes half as long.
+"""Time examples/demo.py against the first release, and exit 1 unless it takes half as long.
 
 It needs the git history, and an idle machine: the demo waits as well as computes, so this is the time on the clock.
 """
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 import time
@@ -17,15 +18,42 @@ from figures import Figure, report
 RELEASE = "e70eba9"
 CHECKOUT = Path(__file__).resolve().parents[1]
 
+sys.path.insert(0, str(CHECKOUT / "examples"))
+
+from demo import run_demo  # noqa: E402
+from shell import Shell, console, empty_folder  # noqa: E402
+
+
+class BothReleases(Shell):
+    """Runs each command in the release and then in the checkout, since a machine's speed drifts within minutes."""
+
+    def __init__(self, work: Path) -> None:
+        super().__init__(empty_folder(work / "now"))
+        self.release, python = Shell(empty_folder(work / "before")), released(work)
+        self.release.programs = python.parent
+        for one in (python, sys.executable):
+            compile_libraries(one)
+        self.before, self.now = Counter(), Counter()
+
+    def run(self, command: str) -> str:
+        for config in self.folder.glob("*.yaml"):
+            shutil.copy(config, self.release.folder)
+        name = re.match(r"ocr-data|\S+ \S+", command)[0]
+        for run, seconds in ((self.release.run, self.before), (super().run, self.now)):
+            started = time.monotonic()
+            output = run(command)
+            seconds[name] += time.monotonic() - started
+        return output
+
 
 def demo(work: Path) -> Iterator[Figure]:
-    before, now = (
-        seconds_by_command(python, work / name) for name, python in (("a", released(work)), ("b", sys.executable))
-    )
-    for command in before:
-        print(f"  {command:<24}{before[command]:5.0f} s, now {now[command]:4.0f} s")
-    detail = f"{now['all']:.0f} s against {before['all']:.0f} s"
-    yield Figure(f"The demo's time over that of {RELEASE}", now["all"] / before["all"], at_most=0.5, detail=detail)
+    console.quiet = True
+    run_demo(both := BothReleases(work), seed=0)
+    for command, seconds in both.before.items():
+        print(f"  {command:<24}{seconds:5.0f} s, now {both.now[command]:4.0f} s")
+    before, now = both.before.total(), both.now.total()
+    detail = f"{now:.0f} s against {before:.0f} s"
+    yield Figure(f"The demo's time over that of {RELEASE}", now / before, at_most=0.5, detail=detail)
 
 
 def released(work: Path) -> Path:
@@ -38,16 +66,9 @@ def released(work: Path) -> Path:
     return work / "python/bin/python"
 
 
-def seconds_by_command(python: str | Path, folder: Path) -> Counter[str]:
-    """Both run today's demo, and neither is timed compiling its bytecode."""
+def compile_libraries(python: str | Path) -> None:
     libraries = subprocess.check_output([python, "-c", "import site; print(site.getsitepackages()[0])"], text=True)
     subprocess.run([python, "-m", "compileall", "-qq", "-j0", libraries.strip()], capture_output=True, check=False)
-    started = time.monotonic()
-    output = subprocess.check_output([python, CHECKOUT / "examples/demo.py", folder], text=True)
-    seconds = Counter({"all": time.monotonic() - started})
-    for command, taken in re.findall(r"^\$ (ocr-data|ocr-\w+ \S+).*\n +(\d+) s,", output, re.MULTILINE):
-        seconds[command] += int(taken)
-    return seconds
 
 
 if __name__ == "__main__":

@@ -62,15 +62,9 @@ def evaluate(shell: Shell, model: str, options: str = "") -> dict[str, float]:
     return overall
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("output_dir", nargs="?", type=Path, default=Path("demo-output"))
-    parser.add_argument("--seed", type=int, default=0, help="the seed of the model's first weights")
-    options = parser.parse_args()
-    shell = Shell(empty_folder(options.output_dir.resolve()))
-
+def run_demo(shell: Shell, seed: int) -> None:
     build_views(shell)
-    shell.run(f"ocr-train tiny-model models/random --seed {options.seed}")
+    shell.run(f"ocr-train tiny-model models/random --seed {seed}")
     train(shell, "sft", SFT_CONFIG, start_from="models/random")
     train(shell, "grpo", GRPO_CONFIG, start_from="models/sft")
     results = {
@@ -90,6 +84,14 @@ def main() -> None:
     if shuffled > MAX_BLIND_SCORE:
         sys.exit(f"With the wrong images, the score should have fallen back under {MAX_BLIND_SCORE}.")
     console.print("The score rose, and fell back with the wrong images: the model reads the pixels.")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("output_dir", nargs="?", type=Path, default=Path("demo-output"))
+    parser.add_argument("--seed", type=int, default=0, help="the seed of the model's first weights")
+    options = parser.parse_args()
+    run_demo(Shell(empty_folder(options.output_dir.resolve())), options.seed)
 
 
 if __name__ == "__main__":

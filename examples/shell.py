@@ -41,7 +41,7 @@ class Shell:
     """Runs commands in the example's folder, printing each and keeping what it says in a log."""
 
     def __init__(self, folder: Path, *, downloads: bool = False) -> None:
-        self.folder = folder
+        self.folder, self.programs = folder, Path(sysconfig.get_path("scripts"))
         self.environment = {name: os.environ[name] for name in INHERITED if name in os.environ}
         self.environment |= ENVIRONMENT | {"HOME": str(folder / "home")}
         if downloads:
@@ -65,7 +65,7 @@ class Shell:
         started = time.monotonic()
         with log.open("w") as errors, console.status(f"Writing {log.name}"):
             result = subprocess.run(
-                [Path(sysconfig.get_path("scripts"), program), *arguments],
+                [self.programs / program, *arguments],
                 cwd=self.folder,
                 env=self.environment,
                 stdout=subprocess.PIPE,
