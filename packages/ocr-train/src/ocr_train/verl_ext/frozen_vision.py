@@ -1,5 +1,7 @@
 """Freezes the vision tower and its projector. VERL imports this as `model.external_lib`; its own key does nothing."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from verl.workers.engine.fsdp.transformer_impl import FSDPEngine
@@ -27,4 +29,16 @@ def _freeze_then_shard(engine: FSDPEngine, module: Any) -> Any:
     return _shard(engine, module)  # type: ignore[no-untyped-call]
 
 
+@contextmanager
+def _disable_adapter(engine: Any) -> Iterator[None]:
+    """After GRPO's reference pass, PEFT makes every adapter trainable, the frozen tower's too."""
+    frozen = {name for name, weight in engine.module.named_parameters() if not weight.requires_grad}
+    with engine.module.disable_adapter():
+        yield
+    for name, weight in engine.module.named_parameters():
+        if name in frozen:
+            weight.requires_grad_(False)
+
+
 FSDPEngine._build_fsdp_module = _freeze_then_shard  # type: ignore[method-assign]
+FSDPEngine.disable_adapter = _disable_adapter  # type: ignore[method-assign, assignment]
