@@ -8,6 +8,7 @@ Run it again, and it goes on where it stopped.
 
 import argparse
 import json
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -47,11 +48,14 @@ def build_view(shell: Shell, name: str, extends: str, **keys: Any) -> None:
 
 
 def train(shell: Shell, method: str, name: str, settings: dict[str, Any], *, view: str, start: str) -> None:
-    if (shell.folder / "models" / name).exists():
-        return
     settings = {"micro_batch_size": settings["batch_size"], **settings, "train_files": f"data/views/{view}/train"}
     settings |= {"use_validation": False, "device": "cpu", "save_every_steps": settings["steps"]}
-    (shell.folder / f"{name}.yaml").write_text(json.dumps(settings, indent=1))
+    config = shell.folder / f"{name}.yaml"
+    if (shell.folder / "models" / name).exists():
+        if json.loads(config.read_text()) != settings:
+            sys.exit(f"models/{name} was trained with other settings, those of {config}. Name a new folder.")
+        return
+    config.write_text(json.dumps(settings, indent=1))
     places = f"--model-path {start} --ckpts-dir runs/{name} --export-dir models/{name}"
     shell.run(f"ocr-train {method} --config {name}.yaml {places}")
 

@@ -265,11 +265,8 @@ def main() -> None:
         results["forgetting"] = measure_forgetting(shell, options.samples.resolve(), size, batches)
     else:
         console.print("Forgetting is not measured. To measure it, give --samples.")
-    results |= {
-        other: compare(held_out_lines(shell), readers, "Fine-tuned", other)
-        for other in readers
-        if other != "Fine-tuned"
-    }
+    lines = held_out_lines(shell)
+    results |= {other: compare(lines, readers, "Fine-tuned", other) for other in readers if other != "Fine-tuned"}
     (shell.folder / "results.json").write_text(json.dumps(results, indent=1))
     console.print(f"\nThe model is {shell.folder / TUNED}, and its worst lines are in worst-cases.html beside it.")
     if options.short:

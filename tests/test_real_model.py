@@ -142,7 +142,8 @@ def test_grpo_steps_finish_with_rewards_that_differ_within_a_group(job):
     lines = (job.root / "runs/fraktur-grpo/launches/001/metrics.jsonl").read_text().splitlines()
     steps = [json.loads(line)["data"] for line in lines]
     assert json.loads((job.root / "results-grpo.json").read_text())["lines"] == len(steps) == 2
-    assert all(step["critic/score/min"] < step["critic/score/max"] for step in steps)
+    assert (job.root / "runs/fraktur-grpo/global_step_2").is_dir()
+    assert all(step["critic/advantages/min"] < 0 < step["critic/advantages/max"] for step in steps)
     assert all(step["actor/grad_norm"] > 0 and step["training/rollout_probs_diff_max"] < 1e-3 for step in steps)
 
 

@@ -8,7 +8,7 @@ from verl.workers.engine.fsdp.transformer_impl import FSDPEngine
 
 from ocr_train.models.registry import family_of
 
-_shard = FSDPEngine._build_fsdp_module
+_shard, _verls_disable_adapter = FSDPEngine._build_fsdp_module, FSDPEngine.disable_adapter
 
 
 def _spare_backward_pass(model: Any, frozen: set[Any]) -> None:
@@ -33,7 +33,7 @@ def _freeze_then_shard(engine: FSDPEngine, module: Any) -> Any:
 def _disable_adapter(engine: Any) -> Iterator[None]:
     """After GRPO's reference pass, PEFT makes every adapter trainable, the frozen tower's too."""
     frozen = {name for name, weight in engine.module.named_parameters() if not weight.requires_grad}
-    with engine.module.disable_adapter():
+    with _verls_disable_adapter(engine):
         yield
     for name, weight in engine.module.named_parameters():
         if name in frozen:
