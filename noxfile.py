@@ -140,10 +140,11 @@ def conformance(session: nox.Session) -> None:
 @nox.session(default=False)
 def makers(session: nox.Session) -> None:
     """Hold the profiles against the makers' own clients and parsers."""
-    sync(session, "--package=ocr-data", "--group=test")
+    sync(session, "--all-packages", "--group=test")
     session.install("mineru-vl-utils==2.0.7", "glmocr==0.1.5", "opencv-python-headless")
     session.install("--no-deps", "olmocr==0.4.27", "paddlex==3.7.2")
-    session.run("pytest", "-q", "packages/ocr-data/tests/test_makers_parsers.py", *session.posargs)
+    tests = "packages/ocr-data/tests/test_makers_parsers.py", "tests/test_makers_clients.py"
+    session.run("pytest", "-q", *tests, *session.posargs)
 
 
 @nox.session(default=False)

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from ocr_train import ImageShape, check_run
-from ocr_train.evaluation.asking import Decoding, Question
-from ocr_train.evaluation.examples import Example
-from ocr_train.evaluation.predictor import Predictor
+from ocr_train.inference.asking import Question
+from ocr_train.inference.local_model import LocalModel
+from ocr_train.inference.tasks import all_of, run_to_end
 
 SIDE = st.integers(1, 60) | st.integers(1, 2000)
 
@@ -48,17 +48,13 @@ def test_check_counts_what_the_loader_gives_and_sees_only_the_reply_trained(base
 
 
 def test_evaluate_answers_a_batch_as_transformers_answers_each_row(base):
-    predictor, model, tokenizer = Predictor(base.folder, "cpu"), base.plain_model(), base.processor.tokenizer
-    examples = [Example(str(at), row["prompt"], row["images"], "", task="text") for at, row in enumerate(base.rows)]
+    predictor, model, tokenizer = LocalModel(base.folder, "cpu"), base.plain_model(), base.processor.tokenizer
+    questions = [Question(row["prompt"], row["images"], "text", max_new_tokens=3) for row in base.rows]
 
-    answers = predictor.answers(
-        [Question(one, 0) for one in examples], Decoding(max_new_tokens=3, temperature=0, top_p=1, seed=0), batch_size=4
-    )
+    answers = run_to_end(all_of(map(predictor.answer, questions)))
 
-    for answer in answers:
-        inputs = base.plain_prompt(base.rows[int(answer.id)])
+    for row, question, answer in zip(base.rows, questions, answers, strict=True):
+        inputs = base.plain_prompt(row)
         ids = model.generate(**inputs, max_new_tokens=3, do_sample=False)[0, inputs["input_ids"].numel() :]
-        assert torch.equal(predictor.encode([examples[int(answer.id)]])["input_ids"], inputs["input_ids"])
-        assert answer.prediction == tokenizer.decode(
-            [one for one in ids if one not in model.generation_config.eos_token_id]
-        )
+        assert torch.equal(predictor.encode([question])["input_ids"], inputs["input_ids"])
+        assert answer.text == tokenizer.decode([one for one in ids if one not in model.generation_config.eos_token_id])

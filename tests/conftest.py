@@ -2,6 +2,10 @@ import json
 import os
 import subprocess
 import sysconfig
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -40,6 +44,51 @@ class Job:
 
     def rows(self, name, split="train"):
         return [row for file in self.view(name).files(split) for row in pq.read_table(file).to_pylist()]
+
+
+class ScriptedServer(ThreadingHTTPServer):
+    request_queue_size = 256
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        listed = {"data": [{"id": "reader", "root": self.server.weights()}]}
+        self.reply(200 if self.path == "/v1/models" else 404, listed)
+
+    def do_POST(self):
+        self.reply(*self.server.answer(json.loads(self.rfile.read(int(self.headers["Content-Length"])))))
+
+    def reply(self, status, content):
+        if status:  # else the connection is dropped
+            self.send_response(status)
+            self.end_headers()
+            for piece in content if isinstance(content, Iterator) else [json.dumps(content)]:
+                self.wfile.write(piece.encode())
+
+    def handle(self):
+        with suppress(ConnectionError, json.JSONDecodeError):  # a client that gives up hangs up in mid-request
+            super().handle()
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def serve(monkeypatch):
+    """Start a server on loopback, and return its address. `answer` gives the status and the reply to a request."""
+    monkeypatch.setattr("ocr_train.inference.server._FIRST_WAIT_SECONDS", 0.001)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
+
+    def start(answer, weights=lambda: "/models/first"):
+        server = running.enter_context(ScriptedServer(("127.0.0.1", 0), Handler))
+        server.answer, server.weights = answer, weights
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        running.callback(server.shutdown)
+        return f"http://127.0.0.1:{server.server_port}"
+
+    with ExitStack() as running:
+        yield start
 
 
 @pytest.fixture(scope="session")

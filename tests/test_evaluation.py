@@ -1,5 +1,6 @@
 """`ocr-train evaluate` on real views: a scripted server, a tiny model, and a pretrained one both ways."""
 
+import asyncio
 import base64
 import json
 import os
@@ -10,8 +11,6 @@ import sys
 import threading
 import time
 from collections import Counter
-from contextlib import suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from importlib.util import find_spec
 from io import BytesIO
 from pathlib import Path
@@ -25,8 +24,8 @@ import ocr_data
 import ocr_train
 from ocr_schema import ConfigError, OcrError, load_source_config, load_view_config
 from ocr_train.cli import app
-from ocr_train.evaluation import server as server_module
 from ocr_train.evaluation.examples import Example, with_shuffled_images
+from ocr_train.inference.asking import Question
 
 needs_torch = pytest.mark.skipif(find_spec("verl") is None, reason="needs the cpu extra")
 
@@ -92,37 +91,10 @@ class Reader:
 
 
 @pytest.fixture
-def reader(monkeypatch):
+def reader(serve):
     reader = Reader()
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            self.reply(200 if self.path == "/v1/models" else 404, {"data": [{"id": "reader", "root": reader.weights}]})
-
-        def do_POST(self):
-            self.reply(*reader.answer(json.loads(self.rfile.read(int(self.headers["Content-Length"])))))
-
-        def reply(self, status, content):
-            if status:  # else the connection is dropped
-                self.send_response(status)
-                self.end_headers()
-                self.wfile.write(json.dumps(content).encode())
-
-        def handle(self):
-            with suppress(ConnectionError, ValueError):  # a client that gives up hangs up in mid-request
-                super().handle()
-
-        def log_message(self, *_):
-            pass
-
-    monkeypatch.setattr(server_module, "_FIRST_WAIT_SECONDS", 0.001)
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        reader.url = f"http://127.0.0.1:{server.server_port}"
-        yield reader
-        server.shutdown()
+    reader.url = serve(reader.answer, weights=lambda: reader.weights)
+    return reader
 
 
 def test_samples_are_asked_a_few_at_a_time_with_special_tokens_and_score_as_any_tools_do(view, reader, tmp_path):
@@ -229,6 +201,31 @@ def test_a_server_that_silently_drops_special_tokens_is_pointed_out(view, reader
     assert "special tokens dropped" in caplog.text
 
 
+def test_half_an_emoji_is_answered_with_a_replacement_character(view, reader, tmp_path):
+    reader.trouble = lambda label, _: (200, {"choices": [{"message": {"content": f"{label}\ud83d \U0001f600"}}]})
+    assert ocr_train.evaluate(None, view, server=reader.url, output_dir=tmp_path).overall.failed == 0
+    assert "ten\ufffd \U0001f600" in predictions_in(tmp_path)
+
+
+def test_newlines_that_keep_a_request_alive_do_not_keep_it_past_its_timeout(view, reader):
+    def newlines_then_an_answer():
+        for _ in range(200):
+            time.sleep(0.05)
+            yield "\n"
+        yield json.dumps({"choices": [{"message": {"content": "ten"}}]})
+
+    reader.trouble = lambda label, _: label == "ten" and (200, newlines_then_an_answer())
+    result = ocr_train.evaluate(None, view, server=reader.url, timeout_seconds=2, retries=0)
+    assert result.errors == {"Timeout: no whole reply within 2 seconds": 1}
+
+
+def test_it_can_be_called_where_an_event_loop_runs_as_in_a_notebook(view, reader):
+    async def cell():
+        return ocr_train.evaluate(None, view, server=reader.url)
+
+    assert asyncio.run(cell()).overall.score == 1
+
+
 def test_predicting_and_scoring_both_report_progress(view, reader):
     reached = {}
     ocr_train.evaluate(None, view, server=reader.url, on_progress=lambda step, *counts: reached.update({step: counts}))
@@ -237,10 +234,10 @@ def test_predicting_and_scoring_both_report_progress(view, reader):
 
 @pytest.mark.parametrize("pages", [["a", "a", "", "b", "b"], ["a", "b", "a"], ["a", "bc", "d"]])
 def test_shuffling_shows_no_row_its_own_image_and_each_as_many_as_its_prompt_has(pages):
-    rows = [Example(str(at), [], [{"image": name} for name in names], "") for at, names in enumerate(pages)]
-    shown = {example.id: example.images for example in with_shuffled_images(iter(rows))}
+    rows = [Example(str(at), Question([], [{"image": name} for name in names]), "") for at, names in enumerate(pages)]
+    shown = {example.id: example.question.images for example in with_shuffled_images(iter(rows))}
     assert [len(shown[row.id]) for row in rows] == [len(names) for names in pages]
-    assert not any(image in row.images for row in rows for image in shown[row.id])
+    assert not any(image in row.question.images for row in rows for image in shown[row.id])
 
 
 def test_one_image_cannot_be_shuffled(view, reader):
@@ -292,6 +289,20 @@ def test_greedy_answers_ignore_the_batch_size_and_the_models_own_settings(view, 
             max_new_tokens=6,
             output_dir=tmp_path / "6",
         )
+
+
+@needs_torch
+def test_keys_and_values_are_cached_whatever_the_models_configs_say(tiny_model, tmp_path):
+    from ocr_train.inference.local_model import LocalModel
+
+    config = json.loads((shutil.copytree(tiny_model, tmp_path / "model") / "config.json").read_text())
+    config |= {"use_cache": False, "text_config": config["text_config"] | {"use_cache": False}}
+    (tmp_path / "model/config.json").write_text(json.dumps(config))
+    (tmp_path / "model/generation_config.json").write_text('{"use_cache": false}')
+    local, lengths = LocalModel(tmp_path / "model", "cpu"), []
+    local._model.get_input_embeddings().register_forward_hook(lambda _, ids, __: lengths.append(ids[0].shape[1]))
+    local.answers([Question([{"role": "user", "content": "Read:"}], [], max_new_tokens=4)])
+    assert lengths[1:] == [1, 1, 1]
 
 
 @needs_torch

@@ -214,7 +214,7 @@ def test_sft_trains_on_the_prompt_that_grpo_and_evaluate_ask(job, tmp_path, monk
 
     from ocr_train.answers import decode_answer
     from ocr_train.evaluation.examples import read_examples
-    from ocr_train.evaluation.predictor import Predictor
+    from ocr_train.inference.local_model import LocalModel
     from ocr_train.verl_ext.rl_dataset import RlDataset
     from ocr_train.verl_ext.sft_dataset import SftDataset
 
@@ -228,14 +228,14 @@ def test_sft_trains_on_the_prompt_that_grpo_and_evaluate_ask(job, tmp_path, monk
     embedded = SftDataset(str(job.root / "views/embedded/train"), **tools)
     prompts = RlDataset(str(job.root / "views/rlvr/train"), **tools)
     rollout = create_continuous_token_builder(tokenizer, hf_model_type="qwen2_vl", processor=processor)
-    predictor = Predictor(model, "cpu")
+    predictor = LocalModel(model, "cpu")
     examples = list(read_examples(job.view("rlvr"), "train"))
     assert len(examples) == len(referenced) == len(prompts) > 0
 
     for number, example in enumerate(examples):
         trained, asked = referenced[number], prompts[number]
         grpo_prompt = rollout.build_initial_tokens(asked["raw_prompt"], images=images_of(asked))
-        evaluated = predictor.encode([example])
+        evaluated = predictor.encode([example.question])
         answer_start = int(trained["loss_mask"].argmax())
 
         assert trained["input_ids"][:answer_start].tolist() == grpo_prompt == evaluated["input_ids"][0].tolist()
@@ -302,7 +302,7 @@ def test_a_limit_spreads_over_the_split_and_shuffling_moves_every_image(job, lim
 
     assert len(examples) == len(shuffled) == min(limit, len(ids))
     assert max(map(ids.index, examples)) >= len(ids) // 2
-    assert all(row.images != examples[row.id].images and row.truth == examples[row.id].truth for row in shuffled)
+    assert all(row.question != examples[row.id].question and row.truth == examples[row.id].truth for row in shuffled)
 
 
 def test_a_view_of_the_wrong_stage_is_refused(job):

@@ -1,6 +1,7 @@
 """The trainers, `check` and `evaluate` take a view that stores no crops as they take one that does."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -13,10 +14,9 @@ from verl.utils import hf_processor, hf_tokenizer
 import ocr_data
 from ocr_schema import DataRoots, load_source_config, load_view_config
 from ocr_train import check_run, resolve_run, write_tiny_model
-from ocr_train.evaluation.asking import Decoding, Question
 from ocr_train.evaluation.examples import read_examples
-from ocr_train.evaluation.predictor import Predictor
-from ocr_train.evaluation.server import _image_part
+from ocr_train.inference.chat_api import request_for
+from ocr_train.inference.local_model import LocalModel
 from ocr_train.models.chat import image_parts
 from ocr_train.models.family import Family
 from ocr_train.verl_ext.rl_dataset import RlDataset
@@ -75,14 +75,13 @@ def test_grpo_gets_the_same_pixels_and_a_lost_page_fails_only_its_rollout(root, 
 
 
 def test_evaluation_shows_the_same_images_and_a_lost_page_fails_only_its_rows(root, model):
-    stored, cut = (list(read_examples(build(root, mode, "sft"), "train", 4)) for mode in MODES)
-    predictor = Predictor(model, "cpu")
+    stored, cut = ([one.question for one in read_examples(build(root, mode, "sft"), "train", 4)] for mode in MODES)
+    predictor = LocalModel(model, "cpu")
     torch.testing.assert_close(dict(predictor.encode(cut)), dict(predictor.encode(stored)), rtol=0, atol=0)
-    assert [_image_part(one.images[0]) for one in cut] == [_image_part(one.images[0]) for one in stored]
+    assert [request_for("m", one) for one in cut] == [request_for("m", one) for one in stored]
 
     (root / "sources").rename(root / "gone")
-    decoding = Decoding(max_new_tokens=2, temperature=0, top_p=1, seed=0)
-    lost, whole = predictor.answers([Question(cut[0], 0), Question(stored[0], 0)], decoding, 2)
+    lost, whole = predictor.answers([replace(one[0], max_new_tokens=2) for one in (cut, stored)])
     assert ("Cannot read" in lost.error, whole.error) == (True, None)
 
 

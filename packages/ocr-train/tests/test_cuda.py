@@ -9,8 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from ocr_train import diagnose, export_model, resolve_run, train
-from ocr_train.evaluation.asking import Decoding, Question
-from ocr_train.evaluation.examples import Example
+from ocr_train.inference.asking import Question
 
 pytestmark = [
     pytest.mark.integration,
@@ -85,16 +84,15 @@ def test_lora_beside_a_frozen_tower_is_exported_into_the_weights(launch, tiny_mo
 def test_evaluation_gives_the_cpus_answers_without_an_attention_that_compiles_for_each_token(launch, png):
     import torch
 
-    from ocr_train.evaluation.predictor import Predictor
+    from ocr_train.inference.local_model import LocalModel
 
     launch("sft", "run", steps=60, learning_rate=3e-3, save_every_steps=60)
     export_model(Path("run"), Path("exported"))
     prompt = [{"role": "user", "content": "<image>Read:"}]
-    questions = [Question(Example(str(at), prompt, [{"bytes": png(7, (84 + 28 * at, 56))}], ""), 0) for at in range(3)]
-    decoding = Decoding(max_new_tokens=1, temperature=0, top_p=1, seed=0)
+    questions = [Question(prompt, [{"bytes": png(7, (84 + 28 * at, 56))}], max_new_tokens=1) for at in range(3)]
 
     def answers(device):
-        return [answer.prediction for answer in Predictor("exported", device).answers(questions, decoding, 3)]
+        return [answer.text for answer in LocalModel("exported", device).answers(questions)]
 
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
         assert answers("cuda") == answers("cpu") == ["<fcel>"] * 3

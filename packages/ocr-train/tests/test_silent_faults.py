@@ -20,7 +20,7 @@ from ocr_schema import StoreError
 from ocr_train import check_run, plan_launch, resolve_run, write_tiny_model
 from ocr_train.answers import decode_answer
 from ocr_train.cli import app
-from ocr_train.evaluation.predictor import Predictor
+from ocr_train.inference.local_model import LocalModel
 from ocr_train.launch.base_files import close_thinking, write_base_files
 from ocr_train.launch.recording import record_of, write_record
 from ocr_train.launch.unused_weights import UNUSED_WEIGHTS, add_weights, keep_unused_weights
@@ -79,7 +79,7 @@ def test_a_model_that_lacks_a_weight_is_refused(model, run, weight, remedy):
     ((level, message),) = about_the_model(run(model))
     assert (level, weight in message, remedy in message) == ("error", True, True)
     with pytest.raises(StoreError, match="lacks weights"):
-        Predictor(model, "cpu")
+        LocalModel(model, "cpu")
 
 
 def test_a_tie_flag_inside_text_config_is_honoured_and_the_folder_left_alone(model, run, tmp_path):
@@ -90,7 +90,7 @@ def test_a_tie_flag_inside_text_config_is_honoured_and_the_folder_left_alone(mod
     (model / "config.json").write_text(written := json.dumps(config))
     assert not transformers.AutoConfig.from_pretrained(model).tie_word_embeddings
 
-    module = Predictor(model, "cpu")._model
+    module = LocalModel(model, "cpu")._model
     overrides = plan_launch(run(model, "grpo", device="cuda")).overrides
 
     assert module.lm_head.weight is module.get_input_embeddings().weight

@@ -38,6 +38,15 @@ def find_loops(text: str) -> list[Loop]:
     return _find_loops(text, MIN_LOOP_LENGTH)
 
 
+def runaway_loops(text: str, max_copies: int = 30) -> list[Loop]:
+    """With no truth to go by, find those that do two of three things: come often, fill most of the text, and end it."""
+    return [
+        loop
+        for loop in find_loops(text)
+        if (loop.copies > max_copies) + (loop.end - loop.start > len(text) / 2) + (loop.end == len(text)) >= 2
+    ]
+
+
 def repetition(text: str, *, truth: str = "") -> float:
     """Return the share of `text` that is loops. As much as loops in `truth` (dot leaders, equal rows) is free."""
     looped = _count_looped(find_loops(text))

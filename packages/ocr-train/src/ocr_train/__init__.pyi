@@ -15,6 +15,8 @@ from .models.family import ImageShape as ImageShape
 from .models.family import TinyModel as TinyModel
 from .models.listing import FamilyListing as FamilyListing
 from .models.listing import list_models as list_models
+from .parsing.parse import parse as parse
+from .parsing.result import Parsing as Parsing
 from .settings.dpo import DpoRun as DpoRun
 from .settings.grpo import GrpoRun as GrpoRun
 from .settings.resolve import resolve_run as resolve_run

@@ -14,3 +14,9 @@ def require_training_stack(command: str) -> None:
             "`cpu`, `cuda` or `ascend` extra (`uv sync --all-packages --extra cpu` in a checkout), "
             "or without an extra into VERL's image."
         )
+
+
+def require_page_drawing() -> None:
+    needed = ("imagecodecs", "isal", "kornia_rs", "msgspec", "pypdfium2", "simplejpeg")
+    if missing := [name for name in needed if find_spec(name) is None]:
+        raise OcrError(f"`ocr-train parse` needs {', '.join(missing)}. Install ocr-train with its `parse` extra.")

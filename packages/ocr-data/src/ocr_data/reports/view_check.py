@@ -16,7 +16,6 @@ from ocr_data.errors import SampleError, UnreadableImageError
 from ocr_data.reports.findings import Findings, check_for_strays, check_stored_file
 from ocr_data.units.workers import Workers, map_units
 from ocr_data.views.layout import settled_view
-from ocr_data.views.prompts import IMAGE_PLACEHOLDER
 from ocr_rewards import Reward, RewardError
 from ocr_schema import SPLITS, DataRoots, View, ids, load_profile, tables
 from ocr_schema.images.headers import open_image
@@ -24,6 +23,7 @@ from ocr_schema.images.row_image import ImageFinder, PageCut, RowImage
 from ocr_schema.images.shapes import MAX_ASPECT_RATIO, breaks_the_processor
 from ocr_schema.manifests import StoredFile
 from ocr_schema.profiles.profile import MEDIA_TOKENS
+from ocr_schema.profiles.prompts import IMAGE_PLACEHOLDER
 
 logger = logging.getLogger(__name__)
 

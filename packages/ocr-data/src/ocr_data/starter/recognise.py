@@ -13,12 +13,12 @@ from ocr_data.errors import DataError
 from ocr_data.sources.adapters.chat import TURN_KEYS
 from ocr_data.sources.adapters.side_by_side import PAGE_OF_PDF
 from ocr_data.sources.data_files import DataFile, data_files
-from ocr_data.sources.folders import list_folder
 from ocr_data.sources.mineru.file_names import Role, parse_file_name
 from ocr_data.sources.rows import SUFFIXES, read_rows
 from ocr_data.sources.rows.json_stream import json_sections
 from ocr_data.sources.rows.row import Row
 from ocr_schema.configs.source import PairsConfig
+from ocr_schema.folders import list_folder
 
 _MAX_FOLDERS, _MAX_DEPTH = 400, 4
 _MAX_DATA_FILES, _MAX_NAMED_FILES = 200, 20

@@ -5,12 +5,12 @@ import re
 from typing import Any, NamedTuple
 
 from ocr_data.views.page_checks import derive_checks
-from ocr_data.views.prompts import render_prompt
 from ocr_data.views.recipe import BOXED_REWARD, CHECKS_REWARD, TaskRecipe
 from ocr_rewards import Reward, RewardError
 from ocr_rewards.formats import FormatError, Frame, Page
 from ocr_rewards.formats.dialect import WHOLE_IMAGE
 from ocr_schema import Stage
+from ocr_schema.profiles.prompts import render_prompt
 
 _UNDRAWABLE = re.compile("[\x00-\x08\x0b\x0e-\x1f\ufffd]")
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from pathlib import Path
 
-from ocr_data.views.prompts import prompt_template, render_prompt
 from ocr_rewards import Reward, RewardError
 from ocr_rewards.formats import FormatError, LabelFormat, label_format
 from ocr_rewards.formats.registry import built_in_formats
@@ -18,6 +17,7 @@ from ocr_schema.configs.rows import SplitPolicy
 from ocr_schema.images.shapes import CropRule
 from ocr_schema.profiles.loading import MODEL_FAMILIES
 from ocr_schema.profiles.profile import MEDIA_TOKENS
+from ocr_schema.profiles.prompts import prompt_template, render_prompt
 from ocr_schema.tasks import TASK_KINDS
 from ocr_schema.vocabulary import ImageMode
 
@@ -134,7 +134,6 @@ def _task_recipe(task: Task, config: ViewConfig, profile: Profile) -> TaskRecipe
     reserved = MEDIA_TOKENS + profile.chat_tokens + (profile.layout_tokens if task != "layout" else ())
     if not own_format.tokens:
         reserved += profile.reserved_tokens
-    limits = {} if task == "layout" else profile.crop.model_dump()
     reward = _reward(task, config, own_format)
     return TaskRecipe(
         system_prompt=profile.system_prompt,
@@ -144,7 +143,7 @@ def _task_recipe(task: Task, config: ViewConfig, profile: Profile) -> TaskRecipe
         target_format=target_format,
         layout_types=profile.layout_types if task == "layout" else {},
         reserved_tokens=reserved,
-        crop_rule=CropRule(**limits, **dict(transform), format=config.image_policy.format),
+        crop_rule=CropRule.of(profile, task, config.image_policy.format),
         reward=reward and _told_the_format(reward, target_format, label_template),
         label_template=label_template,
         chat_tokens=MEDIA_TOKENS + profile.chat_tokens,

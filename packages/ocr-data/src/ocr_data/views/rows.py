@@ -133,8 +133,8 @@ class _RowMaker:
             if overlap := overlaps.get((subject, None)) or overlaps.get((subject, record.task)):
                 raise FormatError(*overlap)
         if image:
-            if box := record.bbox:
-                cut = Cut(round(box[0]), round(box[1]), round(box[2]), round(box[3]), record.rotation, own.crop_rule)
+            if record.bbox:
+                cut = Cut.around(record.bbox, record.rotation, own.crop_rule)
             else:
                 cut = Cut(0, 0, image.width, image.height, 0, own.crop_rule)
             size, frame = cut.size, Frame(*own.crop_rule.frame(cut.upright_size))

@@ -12,7 +12,7 @@ from ocr_rewards.checks.output import Output
 from ocr_rewards.checks.text import collapse_whitespace, find_starts, is_found
 from ocr_rewards.formats.latex import SCRIPTS
 from ocr_rewards.formula import read_true_formula
-from ocr_rewards.loops import find_loops
+from ocr_rewards.loops import runaway_loops
 
 Check = Mapping[str, Any]
 
@@ -124,12 +124,7 @@ def _ends_in_repeats(text: str, max_repeats: int) -> bool:
 
 
 def _loops(text: str, max_repeats: int) -> bool:
-    """Tell whether words loop in two of three ways: many times, over most of the page, and up to its end."""
-    return any(
-        (loop.copies > max_repeats) + (loop.end - loop.start > len(text) / 2) + (loop.end == len(text)) >= 2
-        for loop in find_loops(text)
-        if loop.end == len(text) or loop.has_words
-    )
+    return any(loop.end == len(text) or loop.has_words for loop in runaway_loops(text, max_repeats))
 
 
 RULES: dict[str, Callable[[Check, Output], bool]] = {

@@ -5,10 +5,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ocr_rewards.formats.errors import FormatError
-from ocr_rewards.formats.layout import LayoutBox
-
-Box = tuple[float, float, float, float]
-"""x0, y0, x1, y1, from the top left."""
+from ocr_rewards.formats.layout import PAGE_SIDE, LayoutBox
+from ocr_rewards.formats.page import Box, Page, Region
 
 
 class Frame(NamedTuple):
@@ -33,6 +31,13 @@ class Frame(NamedTuple):
         x0, x1 = span(box[0] + left, box[2] + left, self.width)
         y0, y1 = span(box[1] + top, box[3] + top, self.height)
         return x0, y0, x1, y1
+
+    def region_at(self, box: LayoutBox) -> Region:
+        """Bring a box of the image back to the page. What lies in the padding is cut off."""
+        left, top, right, bottom = self.content
+        x0, x1 = (min(max(x / PAGE_SIDE * self.width, left), right) - left for x in (box.x0, box.x1))
+        y0, y1 = (min(max(y / PAGE_SIDE * self.height, top), bottom) - top for y in (box.y0, box.y1))
+        return Region(box.type, (x0, y0, x1, y1), box.angle)
 
 
 WHOLE_IMAGE = Frame(1, 1, (0, 0, 1, 1))
@@ -72,3 +77,12 @@ class LabelFormat:
     """A page is written from its regions, and not from its Markdown."""
     is_scored_as_written: bool = False
     """The rewards read this format directly, so a view does not name it in a row's reward."""
+    read: Callable[[str, Frame], Page] | None = None
+    """For a page or a layout whose answer says more than `parse` gives, such as each region's text."""
+
+    def page_in(self, answer: str, frame: Frame) -> Page:
+        """Read the answer to a page or a layout, with its regions in the page's own pixels."""
+        if self.read:
+            return self.read(answer, frame)
+        parsed = self.parse(answer)
+        return Page(parsed.text, regions=None if parsed.boxes is None else tuple(map(frame.region_at, parsed.boxes)))

@@ -64,8 +64,8 @@ def read_layout(text: str) -> list[LayoutBox]:
 
 
 def continuations(text: str) -> list[bool]:
-    """Tell for each block that `read_layout` gives whether it continues a paragraph."""
-    return [bool(block["continues"]) for block in _BLOCK.finditer(text)]
+    """Tell for each block that `scan_layout` gives whether it continues a paragraph."""
+    return [bool(block["continues"]) for block in _BLOCK.finditer(text) if _is_on_page(_box_of(block))]
 
 
 def scan_layout(text: str) -> tuple[list[LayoutBox], list[str]]:
@@ -73,8 +73,7 @@ def scan_layout(text: str) -> tuple[list[LayoutBox], list[str]]:
     text = text.removeprefix("\ufeff")
     boxes, rest, position = [], [], 0
     for block in _BLOCK.finditer(text):
-        x0, y0, x1, y1 = map(int, block.group(1, 2, 3, 4))
-        box = LayoutBox(min(x0, x1), min(y0, y1), max(x0, x1), max(y0, y1), block[5], _ANGLES[block[6]])
+        box = _box_of(block)
         rest.append(text[position : block.start()])
         position = block.end()
         if _is_on_page(box):
@@ -83,6 +82,11 @@ def scan_layout(text: str) -> tuple[list[LayoutBox], list[str]]:
             rest.append(block[0])
     rest.append(text[position:])
     return boxes, [stretch for stretch in map(str.strip, rest) if stretch]
+
+
+def _box_of(block: re.Match[str]) -> LayoutBox:
+    x0, y0, x1, y1 = map(int, block.group(1, 2, 3, 4))
+    return LayoutBox(min(x0, x1), min(y0, y1), max(x0, x1), max(y0, y1), block[5], _ANGLES[block[6]])
 
 
 def _is_on_page(box: LayoutBox) -> bool:

@@ -5,8 +5,16 @@ from dataclasses import replace
 from functools import partial
 
 from ocr_rewards.formats.dialect import Frame, Label, LabelFormat, Parsed
-from ocr_rewards.formats.layout import CONTINUES, PAGE_SIDE, LayoutBox, scan_layout, write_block, write_layout
-from ocr_rewards.formats.page import Region
+from ocr_rewards.formats.layout import (
+    CONTINUES,
+    PAGE_SIDE,
+    LayoutBox,
+    continuations,
+    scan_layout,
+    write_block,
+    write_layout,
+)
+from ocr_rewards.formats.page import Page, Region
 from ocr_rewards.formats.plain import without_pictures
 from ocr_rewards.formats.table.html import read_html, write_scan
 from ocr_rewards.formats.table.otsl import TOKEN, TOKENS, scan_otsl, write_otsl
@@ -15,6 +23,8 @@ _LAYOUT_TOKENS = (
     *("<|box_start|>", "<|box_end|>", "<|ref_start|>", "<|ref_end|>"),
     *("<|rotate_up|>", "<|rotate_right|>", "<|rotate_down|>", "<|rotate_left|>"),
 )
+_CATEGORY_OF = {"doc_title": "title", "paragraph_title": "title", "list_item": "text", "unknown": "image"}
+"""As MinerU's client takes them."""
 
 
 def _write_layout(regions: Sequence[Region], frame: Frame) -> Label:
@@ -25,6 +35,14 @@ def _write_layout(regions: Sequence[Region], frame: Frame) -> Label:
 def _parse_layout(answer: str) -> Parsed:
     boxes, unreadable = scan_layout(answer)
     return Parsed(answer, not unreadable, tuple(boxes))
+
+
+def _read_layout(answer: str, frame: Frame) -> Page:
+    regions = []
+    for box, continues in zip(scan_layout(answer)[0], continuations(answer), strict=True):
+        category = _CATEGORY_OF.get(box.type.lower(), box.type.lower())
+        regions.append(frame.region_at(box)._replace(category=category, continues=continues and box.type == "text"))
+    return Page("", regions=tuple(regions))
 
 
 def _write_padded_layout(regions: Sequence[Region], frame: Frame, *, marks_continuations: bool = False) -> Label:
@@ -54,11 +72,17 @@ def _parse_table(answer: str) -> Parsed:
 
 
 LAYOUT = LabelFormat(
-    ("layout",), _write_layout, _parse_layout, "layout_iou_f1_v1", _LAYOUT_TOKENS, is_scored_as_written=True
+    ("layout",),
+    _write_layout,
+    _parse_layout,
+    "layout_iou_f1_v1",
+    _LAYOUT_TOKENS,
+    is_scored_as_written=True,
+    read=_read_layout,
 )
 TABLE = LabelFormat(("table",), _write_table, _parse_table, "table_teds_v1", TOKENS, is_scored_as_written=True)
 
-PADDED_LAYOUT = LabelFormat(("layout",), _write_padded_layout, _parse_padded_layout, LAYOUT.reward, _LAYOUT_TOKENS)
+PADDED_LAYOUT = replace(LAYOUT, write=_write_padded_layout, parse=_parse_padded_layout, is_scored_as_written=False)
 PRO_LAYOUT = replace(
     PADDED_LAYOUT, write=partial(_write_padded_layout, marks_continuations=True), tokens=(*_LAYOUT_TOKENS, CONTINUES)
 )

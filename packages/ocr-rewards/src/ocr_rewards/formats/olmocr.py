@@ -50,5 +50,15 @@ def _parse_strictly(answer: str) -> Parsed:
     return Parsed(without_figures(_parse(answer).text), bool(_WHOLE_FRONT_MATTER.match(answer)))
 
 
-PAGE = LabelFormat(("page",), _write, _parse, "page_markdown_v1", is_scored_as_written=True)
-PARSED_PAGE = LabelFormat(("page",), _write_strictly, _parse_strictly, PAGE.reward)
+def _read(answer: str, _: Frame) -> Page:
+    front_matter = _FRONT_MATTER.match(answer.strip())
+    facts = dict(re.findall(r"(?m)^(\w+): *(\S*)", front_matter[0].lower())) if front_matter else {}
+    is_sideways = facts.get("is_rotation_valid") == "false" and facts.get("rotation_correction") in ("90", "180", "270")
+    return Page(
+        without_figures(_parse(answer).text),
+        rotation_correction=int(facts["rotation_correction"]) if is_sideways else 0,
+    )
+
+
+PAGE = LabelFormat(("page",), _write, _parse, "page_markdown_v1", is_scored_as_written=True, read=_read)
+PARSED_PAGE = LabelFormat(("page",), _write_strictly, _parse_strictly, PAGE.reward, read=_read)

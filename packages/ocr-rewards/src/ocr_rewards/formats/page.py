@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from ocr_rewards.formats.dialect import Box
+Box = tuple[float, float, float, float]
+"""x0, y0, x1, y1, from the top left."""
 
 HEADERS_AND_FOOTERS = ("header", "footer", "page_number", "aside_text")
 """The categories that are on a page, and left out of its Markdown."""

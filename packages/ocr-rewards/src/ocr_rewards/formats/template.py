@@ -6,6 +6,7 @@ from typing import Any
 
 from ocr_rewards.formats.dialect import Frame, Label, LabelFormat, Parsed
 from ocr_rewards.formats.errors import FormatError
+from ocr_rewards.formats.page import Page
 
 _SLOT = re.compile(r"\{\{\s*label\s*\}\}")
 _JINJA = re.compile(r"\{\{\s*\w|\{%")
@@ -31,10 +32,16 @@ def wrapped(inner: LabelFormat, template: str) -> LabelFormat:
         label = inner.write(target, frame)
         return label._replace(text=before + label.text + after)
 
+    def unwrapped(answer: str) -> str:
+        return answer.strip().removeprefix(opening).removesuffix(closing).strip()
+
     def parse(answer: str) -> Parsed:
         answer = answer.strip()
         is_whole = answer.startswith(opening) and answer[len(opening) :].endswith(closing)
-        parsed = inner.parse(answer.removeprefix(opening).removesuffix(closing).strip())
+        parsed = inner.parse(unwrapped(answer))
         return parsed._replace(keeps_format=is_whole and parsed.keeps_format)
 
-    return replace(inner, write=write, parse=parse, is_scored_as_written=False)
+    def read(answer: str, frame: Frame) -> Page:
+        return inner.page_in(unwrapped(answer), frame)
+
+    return replace(inner, write=write, parse=parse, read=read, is_scored_as_written=False)

@@ -13,7 +13,15 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from ocr_schema.errors import SampleError
-from ocr_schema.images.headers import PageImage, open_image, open_page_file, open_pdf, render_scale, sha256_checksum
+from ocr_schema.images.headers import (
+    PageImage,
+    open_image,
+    open_page_file,
+    open_pdf,
+    refuse_too_large,
+    render_scale,
+    sha256_checksum,
+)
 from ocr_schema.images.png import decode_png
 
 Pixels = NDArray[np.uint8]
@@ -64,6 +72,15 @@ class PageDecoder:
         pdf_page.close()
         pixels: Pixels = bitmap.to_numpy()[..., :3]
         return pixels
+
+
+def decode_frame(path: str, index: int) -> Pixels:
+    """Decode one page of a TIFF that has several."""
+    with open_page_file(path) as file, open_image(file, path) as image:
+        image.seek(index)
+        refuse_too_large(image, path)
+        image.load()
+        return np.asarray(_as_grey_or_rgb(image))
 
 
 def read_unchanged(page: PageImage) -> bytes:

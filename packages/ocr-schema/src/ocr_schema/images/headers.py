@@ -94,18 +94,25 @@ def sha256_checksum(file: IO[bytes]) -> str:
 @contextmanager
 def open_image(file: IO[bytes], path: str) -> Iterator[Image.Image]:
     """Open an image within the size limit. Whatever its decoder raises becomes a `SampleError`."""
-    too_large = f"{path} is over the limit of {MAX_IMAGE_PIXELS:,} pixels. Scale it down."
     try:
         image = Image.open(file, formats=_FORMATS)
-        if image.width * image.height > MAX_IMAGE_PIXELS:
-            raise SampleError(too_large)
+        refuse_too_large(image, path)
         yield image
     except Image.DecompressionBombError:
-        raise SampleError(too_large) from None
+        raise _too_large(path) from None
     except UnidentifiedImageError:
         raise SampleError(f"{path} is not an image in one of {', '.join(_FORMATS)}. Replace it.") from None
     except (OSError, ValueError, SyntaxError, EOFError, RuntimeError) as error:
         raise SampleError(f"{path} is damaged ({error}). Replace it.") from None
+
+
+def refuse_too_large(image: Image.Image, path: str) -> None:
+    if image.width * image.height > MAX_IMAGE_PIXELS:
+        raise _too_large(path)
+
+
+def _too_large(path: str) -> SampleError:
+    return SampleError(f"{path} is over the limit of {MAX_IMAGE_PIXELS:,} pixels. Scale it down.")
 
 
 @contextmanager

@@ -1,13 +1,17 @@
 """The geometry of a crop, worked out with no pixels at hand."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 from msgspec import Struct
 
 from ocr_schema import ids
-from ocr_schema.configs.images import LineWrap, PatchGrid, Sheet
+from ocr_schema.configs.images import ImageTransform, LineWrap, PatchGrid, Sheet
+from ocr_schema.profiles.profile import Profile
+from ocr_schema.tasks import Task
 
 MAX_ASPECT_RATIO = 200
 """VERL refuses anything longer."""
@@ -38,6 +42,11 @@ class CropRule:
     patch_grid: PatchGrid | None = None
     trim_margins: bool = False
     """Done first. It depends on the pixels, so the sizes here are those of a crop that has no margins."""
+
+    @classmethod
+    def of(cls, profile: Profile, task: Task, file_format: str = "png") -> Self:
+        limits = {} if task == "layout" else profile.crop.model_dump()
+        return cls(**limits, **dict(profile.image_transform.get(task) or ImageTransform()), format=file_format)
 
     @cached_property
     def key(self) -> str:
@@ -130,6 +139,10 @@ class Cut(Struct, frozen=True, gc=False):
     angle: int
     """How far the content is turned clockwise on the page."""
     rule: CropRule
+
+    @classmethod
+    def around(cls, box: Sequence[float], angle: int, rule: CropRule) -> Self:
+        return cls(round(box[0]), round(box[1]), round(box[2]), round(box[3]), angle, rule)
 
     @property
     def name(self) -> str:

@@ -23,6 +23,11 @@ decoding:
   table: *length
   formula: *length
   seal: *length
+penalties:
+  text: &penalties {repetition_penalty: 1.1}
+  table: *penalties
+  formula: *penalties
+  seal: *penalties
 chat_tokens:
   - "[gMASK]"
   - <sop>

@@ -15,7 +15,7 @@ MODEL_FAMILIES = ("default", "mineru2.5", "olmocr")
 """The profiles that a view's `model_family` can name. Any other value means `default`, as stored views expect."""
 
 _BUILT_IN = {path.stem: path for path in Path(__file__).parent.glob("*.yaml")}
-_MERGED_BY_TASK = ("target_serialization", "label_template", "processor", "decoding")
+_MERGED_BY_TASK = ("target_serialization", "label_template", "processor", "decoding", "penalties")
 _MAX_BASES = 16
 
 

@@ -21,6 +21,11 @@ crop:
 image_transform:
   layout:
     resize_to: 1036
+penalties:
+  layout: {no_repeat_ngram_size: 100}
+  text: &penalties {presence_penalty: 1.0, frequency_penalty: 0.05, no_repeat_ngram_size: 100}
+  formula: *penalties
+  table: {presence_penalty: 1.0, frequency_penalty: 0.005, no_repeat_ngram_size: 100}
 # Its parser drops a block whose type it does not know.
 layout_types:
   seal: image

@@ -27,7 +27,18 @@ class _CropLimits(ClosedModel):
 
 class _Decoding(ClosedModel):
     max_new_tokens: PositiveInt | None = None
-    """The longest answer that an evaluation waits for. A lower `--max-new-tokens` still holds."""
+    """The longest answer that `evaluate` and `parse` wait for. A lower `--max-new-tokens` still holds."""
+
+
+class Penalties(ClosedModel):
+    presence_penalty: Annotated[float, Field(ge=-2, le=2)] = 0
+    """Taken from the score of each token that the answer already holds."""
+    frequency_penalty: Annotated[float, Field(ge=-2, le=2)] = 0
+    """The same, for each time that it holds it."""
+    repetition_penalty: Annotated[float, Field(gt=0, le=10)] = 1
+    """Divides the score of each token of the prompt or the answer."""
+    no_repeat_ngram_size: PositiveInt | None = None
+    """No run of so many tokens may come twice. vLLM needs the model maker's logits processor for it."""
 
 
 class Profile(ClosedModel):
@@ -57,6 +68,8 @@ class Profile(ClosedModel):
     """By task, the options of the model's processor, as vLLM takes them in `mm_processor_kwargs`."""
     decoding: dict[TaskName, _Decoding] = {}
     """By task."""
+    penalties: dict[TaskName, Penalties] = {}
+    """By task, what `parse` asks for against repeats. `evaluate` and training use none."""
     reads_pages: Literal["whole", "by_layout"] = "whole"
     """Whether the model reads a page in one answer, or each crop of a layout: its own, if it has that task."""
     layout_types: dict[str, str | None] = {}

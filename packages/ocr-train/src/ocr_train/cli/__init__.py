@@ -7,7 +7,7 @@ import sys
 import typer
 
 import ocr_schema
-from ocr_train.cli import checking, cluster, evaluate, models, submit, summary, training
+from ocr_train.cli import checking, cluster, evaluate, models, parse, submit, summary, training
 from ocr_train.quick_imports import collect_garbage_seldom
 
 app = typer.Typer(
@@ -24,6 +24,7 @@ for command in (
     summary.summary,
     checking.doctor,
     models.export,
+    parse.parse,
     evaluate.evaluate,
     models.models,
     models.tiny_model,

@@ -2,24 +2,19 @@
 
 import os
 import shlex
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 from rich.table import Column, Table
 
 import ocr_schema
 import ocr_train
-from ocr_train.cli.output import AsJson, console, row_progress
+from ocr_train.cli.output import AsJson, console, option_in
+from ocr_train.cli.progress import step_progress
 
 if TYPE_CHECKING:
     from ocr_train import Evaluation
-
-
-def _option(panel: str, help_text: str | None = None, **options: Any) -> Any:
-    return typer.Option(help=help_text, rich_help_panel=panel, **options)
 
 
 def evaluate(
@@ -33,28 +28,28 @@ def evaluate(
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Discard the predictions in --output.")] = False,
     as_json: AsJson = False,
     model_path: Annotated[
-        str | None, _option("A model here", "A folder, a Hub id, or NAME:best.", show_default="$MODEL_PATH")
+        str | None, option_in("A model here", "A folder, a Hub id, or NAME:best.", show_default="$MODEL_PATH")
     ] = None,
-    batch_size: Annotated[int, _option("A model here", min=1)] = 8,
+    batch_size: Annotated[int, option_in("A model here", min=1)] = 8,
     device: Annotated[
-        Literal["npu", "cuda", "cpu"] | None, _option("A model here", show_default="the accelerator, if any")
+        Literal["npu", "cuda", "cpu"] | None, option_in("A model here", show_default="the accelerator, if any")
     ] = None,
-    trust_remote_code: Annotated[bool, _option("A model here", "Run the code in the model's folder.")] = False,
-    server: Annotated[str | None, _option("A server", "Such as http://host:8000/v1. Key: $OPENAI_API_KEY.")] = None,
-    model: Annotated[str | None, _option("A server", "Its name there.", show_default="the only one")] = None,
-    concurrency: Annotated[int, _option("A server", "Requests open at once.", min=1, max=4096)] = 16,
-    retries: Annotated[int, _option("A server", "After a timeout, a 429 or a 5xx.", min=0)] = 4,
-    timeout_seconds: Annotated[float, _option("A server", "For one answer.", min=0.001)] = 600,
-    samples: Annotated[int, _option("Decoding", "Answers a row.", min=1)] = 1,
-    temperature: Annotated[float | None, _option("Decoding", show_default="0 for one sample, else 1")] = None,
-    top_p: Annotated[float, _option("Decoding")] = 1.0,
-    seed: Annotated[int, _option("Decoding")] = 0,
-    max_new_tokens: Annotated[int, _option("Decoding", "Longer answers are cut off, and counted.", min=1)] = 4096,
+    trust_remote_code: Annotated[bool, option_in("A model here", "Run the code in the model's folder.")] = False,
+    server: Annotated[str | None, option_in("A server", "Such as http://host:8000/v1. Key: $OPENAI_API_KEY.")] = None,
+    model: Annotated[str | None, option_in("A server", "Its name there.", show_default="the only one")] = None,
+    concurrency: Annotated[int, option_in("A server", "Requests open at once.", min=1, max=4096)] = 16,
+    retries: Annotated[int, option_in("A server", "After a timeout, a 429 or a 5xx.", min=0)] = 4,
+    timeout_seconds: Annotated[float, option_in("A server", "For one answer.", min=0.001)] = 600,
+    samples: Annotated[int, option_in("Decoding", "Answers a row.", min=1)] = 1,
+    temperature: Annotated[float | None, option_in("Decoding", show_default="0 for one sample, else 1")] = None,
+    top_p: Annotated[float, option_in("Decoding")] = 1.0,
+    seed: Annotated[int, option_in("Decoding")] = 0,
+    max_new_tokens: Annotated[int, option_in("Decoding", "Longer answers are cut off, and counted.", min=1)] = 4096,
 ) -> None:
     """Score a model folder or a server on a split of a view. Exit 1 if a request failed."""
     if (server and model_path) or (model and not server):
         raise ocr_schema.ConfigError("Give either --model-path, or --server with --model if it serves several.")
-    with _step_progress() as on_progress:
+    with step_progress() as on_progress:
         evaluation = ocr_train.evaluate(
             model if server else model_path or os.environ.get("MODEL_PATH"),
             view,
@@ -88,20 +83,6 @@ def evaluate(
         causes = "".join(f"\n  {count:,} x {error}" for error, count in evaluation.errors.items())
         remedy = "The same command asks for those again" if output else "With --output, a rerun asks for only those"
         raise ocr_schema.OcrError(f"{failed:,} requests failed, and are left out of the scores. {remedy}.{causes}")
-
-
-@contextmanager
-def _step_progress() -> Iterator[Callable[[str, int, int], None]]:
-    with ExitStack() as shown:
-        bars = {"Predicting": shown.enter_context(row_progress("Predicting"))}
-
-        def update(step: str, done: int, total: int) -> None:
-            if step not in bars:
-                shown.close()
-                bars[step] = shown.enter_context(row_progress(step))
-            bars[step](done, total)
-
-        yield update
 
 
 def _print_scores(evaluation: "Evaluation") -> None:

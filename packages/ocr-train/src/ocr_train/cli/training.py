@@ -10,7 +10,8 @@ from rich.table import Column, Table
 
 import ocr_train
 from ocr_train.cli.checking import show_report
-from ocr_train.cli.output import AsJson, console, row_progress, show
+from ocr_train.cli.output import AsJson, console, show
+from ocr_train.cli.progress import row_progress
 from ocr_train.cli.run_options import Method, RunOptions, with_run_options
 
 if TYPE_CHECKING:

@@ -10,14 +10,24 @@ from pydantic import ValidationError
 
 from ocr_rewards.evaluation import ScoredAnswer
 from ocr_schema import ConfigError, StoreError
+from ocr_schema.closed_model import ClosedModel
 from ocr_schema.disk import hold_lock, write_atomically
 from ocr_schema.stored import refuse_newer
-from ocr_train.evaluation.asking import Prediction
 
 PREDICTIONS = "predictions.jsonl"
 SCORED = "scored.parquet"
 SCORES = "scores.json"
 _REQUEST = "request.json"
+
+
+class Prediction(ClosedModel):
+    """A line of `predictions.jsonl`."""
+
+    id: str
+    sample: int
+    prediction: str | None
+    finish_reason: str | None
+    error: str | None = None
 
 
 class Journal:

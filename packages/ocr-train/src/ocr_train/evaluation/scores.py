@@ -1,13 +1,10 @@
 """Predict each row of a split, and score it with the row's own reward."""
 
-import hashlib
 import logging
-import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, closing
-from functools import partial
-from itertools import islice
+from contextlib import ExitStack
+from itertools import count, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -21,17 +18,18 @@ from ocr_schema import ConfigError, StoreError, View, stored_profiles
 from ocr_schema.closed_model import ClosedModel
 from ocr_schema.disk import write_atomically
 from ocr_train.data.files import processor_options
-from ocr_train.evaluation.asking import Decoding, Prediction, Question
 from ocr_train.evaluation.examples import read_examples, read_rows, with_shuffled_images
 from ocr_train.evaluation.journal import SCORED, SCORES, Journal, open_journal
-from ocr_train.export import model_folder_for
+from ocr_train.evaluation.predicting import Decoding, predict
 from ocr_train.extras import require_training_stack
+from ocr_train.inference.asking import Predictor, require_positive
+from ocr_train.inference.tasks import run_to_end
+from ocr_train.inference.weights import find_weights
 from ocr_train.settings.run import Device
 
 _logger = logging.getLogger(__name__)
 
 _ANSWERS_PER_WRITE = 4096
-_HUB_ID = re.compile(r"[A-Za-z0-9][\w.-]*/[\w.-]+")
 
 
 class Evaluation(ClosedModel):
@@ -88,25 +86,24 @@ def evaluate(
     `output_dir` receives the answers as they come, and a second call asks only for those that are missing or failed.
     `on_progress` gets the step, `Predicting` or `Scoring`, with the answers done and the answers in all.
     """
-    counts = {"samples": samples, "batch-size": batch_size, "concurrency": concurrency, "limit": limit}
-    if low := [name for name, count in counts.items() if count is not None and count < 1]:
-        raise ConfigError(f"--{low[0]} is {counts[low[0]]}. Give at least 1.")
+    require_positive(samples=samples, batch_size=batch_size, concurrency=concurrency, limit=limit)
     decoding = _decoding(samples, temperature, top_p, seed, max_new_tokens)
     with ExitStack() as held:
         held.enter_context(View.open(view).in_use())
         opened = View.open(view)
         ids = [row["id"] for row in read_rows(opened, split, limit, ["id"])]
 
-        ask: Callable[[Iterable[Question], Decoding], Iterator[Prediction]] | None = None
+        predictor: Predictor | None = None
         if server:
-            from ocr_train.evaluation.server import Server
+            from ocr_train.inference.servers import Servers
 
-            options = {"concurrency": concurrency, "retries": max(0, retries)}
-            remote = Server(server, str(model) if model else None, timeout_seconds=timeout_seconds, **options)
-            held.enter_context(closing(remote))
-            name, identity, server, ask = remote.model, remote.identity, remote.url, remote.answers
+            served = str(model) if model else None
+            predictor = remote = Servers(
+                [server], served, concurrency=concurrency, retries=retries, timeout_seconds=timeout_seconds
+            )
+            name, identity, server = remote.name, remote.identity, remote.url
         else:
-            name, identity = _local_model(model, trust_remote_code)
+            name, identity = find_weights(model, "evaluate", trust_remote_code=trust_remote_code)
             _warn_of_other_profile(Path(name), opened)
         request = {"model": identity, "view": opened.manifest.fingerprint, "split": split, **dict(decoding)}
         request["shuffled_rows"] = len(ids) if shuffle_images else None
@@ -115,21 +112,21 @@ def evaluate(
 
         missing = sum((row_id, sample) not in journal for row_id in ids for sample in range(samples))
         used_device = None
-        if missing and ask is None:
+        if missing and predictor is None:
             require_training_stack("evaluate")
-            from ocr_train.evaluation.predictor import Predictor
+            from ocr_train.inference.local_model import LocalModel
 
-            predictor = Predictor(name, device, trust_remote_code=trust_remote_code)
-            predictor.check_options(list(processor_options(opened.files(split))[0].values()))
-            ask, used_device = partial(predictor.answers, batch_size=batch_size), predictor.device
-        if missing and ask:
+            predictor = local = LocalModel(name, device, batch_size=batch_size, trust_remote_code=trust_remote_code)
+            local.check_options(list(processor_options(opened.files(split))[0].values()))
+            used_device = local.device
+        if missing and predictor:
             on_progress("Predicting", 0, missing)
-            examples = read_examples(opened, split, limit)
+            examples, done = read_examples(opened, split, limit), count(1)
             examples = with_shuffled_images(examples) if shuffle_images else examples
-            questions = (Question(one, n) for one in examples for n in range(samples) if (one.id, n) not in journal)
-            for done, prediction in enumerate(ask(questions, decoding), 1):
-                journal.add(prediction)
-                on_progress("Predicting", done, missing)
+            asked = ((one, n) for one in examples for n in range(samples) if (one.id, n) not in journal)
+            run_to_end(
+                predict(predictor, asked, decoding, journal, lambda: on_progress("Predicting", next(done), missing))
+            )
 
         rows = read_rows(opened, split, limit, ScoredAnswer.VIEW_COLUMNS)
         answers = _scored(rows, journal, samples, lambda done: on_progress("Scoring", done, len(ids) * samples))
@@ -165,39 +162,14 @@ def _decoding(samples: int, temperature: float | None, top_p: float, seed: int, 
         raise ConfigError(f"--{str(first['loc'][0]).replace('_', '-')} is {first['input']}. {first['msg']}.") from None
 
 
-def _local_model(model: str | Path | None, trust_remote_code: bool) -> tuple[str, str]:
-    """Return what transformers loads, and what tells these weights from others that lay in the same place."""
-    if not model:
-        raise ConfigError("Name a model: a folder with --model-path, or an OpenAI-compatible server with --server.")
-    folder = model_folder_for(model, trust_remote_code=trust_remote_code).expanduser()
-    if (folder / "config.json").is_file():
-        files = [file for file in sorted(folder.iterdir()) if file.suffix in (".safetensors", ".bin", ".jinja")]
-        files += sorted(folder.glob("*config.json"))
-        stamps = ", ".join(f"({file.name!r}, {file.stat().st_size}, {file.stat().st_mtime_ns})" for file in files)
-        return str(folder.absolute()), f"weights {hashlib.sha256(f'[{stamps}]'.encode()).hexdigest()[:16]}"
-    if _HUB_ID.fullmatch(str(model)) and not folder.parent.exists():
-        return str(model), f"{model}@{_commit_of(str(model))}"
-    raise ConfigError(f"{folder} has no config.json. `ocr-train export` makes a model folder from a checkpoint.")
-
-
 def _warn_of_other_profile(model: Path, view: View) -> None:
     trained, asked = stored_profiles(model).values(), view.profile
     if asked is None:
         return
-    for task in sorted({count.task for count in view.manifest.row_counts}):
+    for task in sorted({rows.task for rows in view.manifest.row_counts}):
         formats = {(one.target_serialization.get(task), one.label_template.get(task)) for one in trained}
         if formats and (asked.target_serialization[task], asked.label_template.get(task)) not in formats:
             _logger.warning("%s was trained with another profile, and may answer %s in another format.", model, task)
-
-
-def _commit_of(hub_id: str) -> str:
-    require_training_stack("evaluate")
-    from huggingface_hub import hf_hub_download
-
-    try:
-        return Path(hf_hub_download(hub_id, "config.json")).parent.name
-    except (OSError, ValueError) as error:
-        raise ConfigError(f"{hub_id} is no folder, and the Hub does not give it. Check the name. ({error})") from None
 
 
 def _scored(

@@ -7,11 +7,11 @@ from unicodedata import normalize
 
 from ocr_data.errors import SampleError
 from ocr_data.sources.example import Dropped, Entry, Example
-from ocr_data.sources.folders import list_folder
 from ocr_data.sources.json_file import read_text
 from ocr_data.sources.upstream_splits import SPLIT_NAMES
 from ocr_schema import ConfigError
 from ocr_schema.configs.source import PairsConfig
+from ocr_schema.folders import list_folder
 from ocr_schema.images.headers import read_page_file
 
 _NOT_LABELS = ("readme", "license", "licence", "changelog")

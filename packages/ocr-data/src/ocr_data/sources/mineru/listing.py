@@ -4,12 +4,12 @@ import logging
 from bisect import bisect_left
 from pathlib import Path
 
-from ocr_data.sources.folders import list_folder
 from ocr_data.sources.mineru.file_names import parse_file_name
 from ocr_data.sources.mineru.page_files import Match, PageFolder
 from ocr_data.sources.mineru.sample import MineruSample
 from ocr_schema import ConfigError
 from ocr_schema.configs.source import MineruConfig
+from ocr_schema.folders import list_folder
 
 logger = logging.getLogger(__name__)
 

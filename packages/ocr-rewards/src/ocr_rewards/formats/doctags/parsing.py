@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ocr_rewards.formats.dialect import Parsed
+from ocr_rewards.formats.dialect import Frame, Parsed
 from ocr_rewards.formats.doctags.tags import CELLS, FIGURES, GRID, GROUPS, HEADINGS, TEXTS
 from ocr_rewards.formats.layout import PAGE_SIDE, LayoutBox
-from ocr_rewards.formats.page import Region, write_page_markdown
+from ocr_rewards.formats.page import Page, Region, write_page_markdown
 from ocr_rewards.formats.table.html import write_scan
 from ocr_rewards.formats.table.otsl import TOKEN_OR_HEADER, scan_otsl
 
@@ -82,6 +82,15 @@ def parse_page(answer: str) -> Parsed:
     markdown = write_page_markdown(filter(None, map(_region, elements)))
     boxes = tuple(element.box for element in elements if element.box)
     return Parsed(markdown, _fits(_WHOLE_PAGE, answer), boxes)
+
+
+def read_page(answer: str, frame: Frame) -> Page:
+    regions = [
+        frame.region_at(element.box)._replace(label=written.label if (written := _region(element)) else None)
+        for element in _elements(answer)
+        if element.box
+    ]
+    return Page(parse_page(answer).text, regions=tuple(regions))
 
 
 def _without_tags(text: str) -> str:

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from ocr_rewards.formats.dialect import Box, Frame, Label
+from ocr_rewards.formats.dialect import Frame, Label
 from ocr_rewards.formats.doctags.tags import FIGURES, GRID, TAG_OF
 from ocr_rewards.formats.errors import FormatError
-from ocr_rewards.formats.page import Page, Region
+from ocr_rewards.formats.page import Box, Page, Region
 from ocr_rewards.formats.plain import without_pictures
 from ocr_rewards.formats.table.html import read_html
 from ocr_rewards.formats.table.otsl import write_otsl

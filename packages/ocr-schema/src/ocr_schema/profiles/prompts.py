@@ -5,7 +5,9 @@ from functools import cache
 from jinja2 import StrictUndefined, Template
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from ocr_schema import ConfigError, Profile, Task
+from ocr_schema.errors import ConfigError
+from ocr_schema.profiles.profile import Profile
+from ocr_schema.tasks import Task
 
 IMAGE_PLACEHOLDER = "<image>"
 _QUESTION_TEMPLATE = (

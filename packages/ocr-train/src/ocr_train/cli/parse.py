@@ -1,0 +1,119 @@
+"""`parse`: read PDFs and images to Markdown."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+import ocr_schema
+import ocr_train
+from ocr_train.cli.output import AsJson, console, option_in
+from ocr_train.cli.progress import step_progress
+
+if TYPE_CHECKING:
+    from ocr_train import Parsing
+
+_LISTED = 20
+_HERE, _SERVED, _LAYOUT, _ASKING = "A model here", "Servers", "A layout from elsewhere", "Asking"
+
+
+def parse(
+    inputs: Annotated[list[Path], typer.Argument(help="PDFs, images, and folders of them.", metavar="INPUT...")],
+    output: Annotated[Path, typer.Option(help="A folder for the Markdown and the records. A rerun resumes.")],
+    profile: Annotated[
+        str | None, typer.Option(help="A name, a YAML file or an export's folder.", show_default="the export's own")
+    ] = None,
+    benchmark: Annotated[
+        Literal["olmocr-bench", "omnidocbench"] | None, typer.Option("--for", help="Write the files for its scorer.")
+    ] = None,
+    shard: Annotated[str | None, typer.Option(help="I/N: this job's share of N, with I from 0.")] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Read again what --output holds.")] = False,
+    as_json: AsJson = False,
+    model_path: Annotated[
+        str | None, option_in(_HERE, "A folder, a Hub id, or NAME:best.", show_default="$MODEL_PATH")
+    ] = None,
+    batch_size: Annotated[int, option_in(_HERE, min=1)] = 8,
+    device: Annotated[
+        Literal["npu", "cuda", "cpu"] | None, option_in(_HERE, show_default="the accelerator, if any")
+    ] = None,
+    trust_remote_code: Annotated[bool, option_in(_HERE, "Run the code in the model's folder.")] = False,
+    server: Annotated[
+        list[str] | None, option_in(_SERVED, "Such as http://host:8000/v1, once for each. Key: $OPENAI_API_KEY.")
+    ] = None,
+    model: Annotated[str | None, option_in(_SERVED, "Its name there.", show_default="the only one")] = None,
+    concurrency: Annotated[int, option_in(_SERVED, "Requests open at each server.", min=1, max=4096)] = 64,
+    retries: Annotated[int, option_in(_SERVED, "After a timeout, a 429 or a 5xx.", min=0)] = 4,
+    timeout_seconds: Annotated[float, option_in(_SERVED, "For one answer.", min=0.001)] = 600,
+    layout_from: Annotated[Path | None, option_in(_LAYOUT, "The --output of an earlier parse.")] = None,
+    layout_model_path: Annotated[str | None, option_in(_LAYOUT, "A second model, which finds the regions.")] = None,
+    layout_server: Annotated[list[str] | None, option_in(_LAYOUT, "The same, behind servers.")] = None,
+    layout_model: Annotated[str | None, option_in(_LAYOUT, "Its name there.")] = None,
+    layout_profile: Annotated[str | None, option_in(_LAYOUT, "Its profile.")] = None,
+    attempts: Annotated[int, option_in(_ASKING, "For an answer that loops, is cut off or is broken.", min=1)] = 6,
+    max_new_tokens: Annotated[int | None, option_in(_ASKING, min=1, show_default="the profile's")] = None,
+    seed: Annotated[int, option_in(_ASKING, "For the attempts after the first.")] = 0,
+) -> None:
+    """Read PDFs and images to Markdown, with a model folder or servers. Exit 1 if a page or a file is not read."""
+    for flag, path, urls, name in (
+        ("", model_path, server, model),
+        ("layout-", layout_model_path, layout_server, layout_model),
+    ):
+        if (urls and path) or (name and not urls):
+            raise ocr_schema.ConfigError(
+                f"Give either --{flag}model-path, or --{flag}server with --{flag}model if it serves several."
+            )
+    with step_progress({"Listing": "files", "Reading": "pages"}) as on_progress:
+        result = ocr_train.parse(
+            inputs,
+            output,
+            model=model if server else model_path or os.environ.get("MODEL_PATH"),
+            servers=server or (),
+            profile=profile,
+            layout_model=layout_model or layout_model_path,
+            layout_servers=layout_server or (),
+            layout_profile=layout_profile,
+            layout_from=layout_from,
+            benchmark=benchmark,
+            shard=shard,
+            attempts=attempts,
+            max_new_tokens=max_new_tokens,
+            seed=seed,
+            batch_size=batch_size,
+            device=device,
+            trust_remote_code=trust_remote_code,
+            concurrency=concurrency,
+            retries=retries,
+            timeout_seconds=timeout_seconds,
+            overwrite=overwrite,
+            on_progress=on_progress,
+        )
+    if as_json:
+        print(result.model_dump_json())
+    else:
+        _print(result)
+    failed = [f"{one.file}, page {one.page}: {one.reason}" for one in result.failed_pages]
+    problems = _listed("Pages that were not read in full", failed) + _listed(
+        "Files that cannot be read", result.unreadable_files
+    )
+    if problems:
+        remedy = "The same command repeats failed requests. For bad answers, check --profile, or raise --attempts."
+        raise ocr_schema.OcrError("\n".join([*problems, *[remedy] * bool(failed)]))
+
+
+def _print(result: "Parsing") -> None:
+    lines = [
+        f"Documents: {result.documents:,}, in {result.output_dir}",
+        f"Pages: {result.pages:,}, of which {result.resumed_pages:,} are from an earlier run",
+        f"Answers: {result.answers:,}, of which {result.repeated_answers:,} followed a bad one",
+        *_listed("Pages without text", [f"{one.file}, page {one.page}" for one in result.empty_pages]),
+    ]
+    if others := ", ".join(f"{count:,} {ending or 'with no ending'}" for ending, count in result.other_files.items()):
+        lines.append(f"Files that are no PDF or image: {others}")
+    console().print("\n".join(lines), soft_wrap=True)
+
+
+def _listed(title: str, lines: Sequence[str]) -> list[str]:
+    more = ["  --json lists all."] * (len(lines) > _LISTED)
+    return [f"{title}: {len(lines):,}", *(f"  {line}" for line in lines[:_LISTED]), *more] if lines else []

@@ -1,0 +1,103 @@
+"""Find the documents among the inputs, and name what is written for each."""
+
+import os
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from hashlib import sha256
+from pathlib import Path, PurePath
+from typing import Literal, NamedTuple
+
+from ocr_schema import ConfigError
+from ocr_schema.folders import list_folder
+
+Benchmark = Literal["olmocr-bench", "omnidocbench"]
+
+SUFFIXES = ".pdf .png .jpg .jpeg .tif .tiff .webp .bmp .gif .jp2 .ppm .pgm .pbm".split()  # noqa: SIM905
+
+
+class Document(NamedTuple):
+    path: str
+    name: str
+    """From the folder that was given."""
+    stem: str
+    """From the output folder, and without the endings of its files there."""
+
+    @property
+    def key(self) -> str:
+        return sha256(os.fsencode(self.stem)).hexdigest()[:32]
+
+
+@dataclass
+class Listing:
+    documents: list[Document] = field(default_factory=list)
+    unreadable: list[str] = field(default_factory=list)
+    other_files: Counter[str] = field(default_factory=Counter)
+    """By ending."""
+
+
+def printable(text: str) -> str:
+    """A file's name need not be UTF-8."""
+    return text.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
+def find_documents(inputs: Sequence[Path], output: Path, benchmark: Benchmark | None, shard: str | None) -> Listing:
+    number, shards = shard_numbers(shard)
+    listing, by_stem = Listing(), defaultdict[str, list[Document]](list)
+    for given in (Path(os.path.abspath(one.expanduser())) for one in inputs):  # noqa: PTH100 (links keep their names)
+        if not given.exists():
+            raise ConfigError(f"There is no file or folder {given}. Give PDFs, images, or folders of them.")
+        if benchmark == "olmocr-bench" and (given / "pdfs").is_dir():
+            given /= "pdfs"
+        base = given if given.is_dir() else given.parent
+        if benchmark == "olmocr-bench":
+            base = next((folder for folder in (base, *base.parents) if folder.name == "pdfs"), base)
+        for path in _files_in(given, {output.resolve()} - {given.resolve()}, listing) if given.is_dir() else [given]:
+            name = path.relative_to(base)
+            # OmniDocBench's scorer drops four characters, whatever the ending is.
+            stem = name.name[:-4] if benchmark == "omnidocbench" else str(name.with_suffix(""))
+            if not any(path.samefile(other.path) for other in by_stem[stem] if path.exists()):
+                by_stem[stem].append(Document(str(path), str(name), stem))
+    if not by_stem:
+        more = f" {listing.unreadable[0]}" if listing.unreadable else ""
+        raise ConfigError(f"{', '.join(map(str, inputs))} holds no file that ends in {', '.join(SUFFIXES)}.{more}")
+    # scan.pdf and scan.png keep their endings.
+    named = [
+        one._replace(stem=one.name) if own[1:] and not benchmark else one for own in by_stem.values() for one in own
+    ]
+    _refuse_equal_stems(named, benchmark)
+    listing.documents = [one for one in named if int(one.key, 16) % shards == number]
+    return listing
+
+
+def shard_numbers(shard: str | None) -> tuple[int, int]:
+    match = re.fullmatch(r"\s*([0-9]{1,9})\s*/\s*([0-9]{1,9})\s*", "0/1" if shard is None else shard)
+    if not match or int(match[1]) >= int(match[2]):
+        raise ConfigError(f"--shard is {shard!r}. Write I/N, with I from 0 to N - 1: four jobs are 0/4 to 3/4.")
+    return int(match[1]), int(match[2])
+
+
+def _files_in(folder: Path, left_out: set[Path], listing: Listing) -> Iterator[Path]:
+    if (real := folder.resolve()) in left_out:  # the output, or a link that leads back
+        return
+    try:
+        folders, files = list_folder(folder)
+    except OSError as error:
+        listing.unreadable.append(printable(f"Cannot list {folder}: {error.strerror}. Allow reading it."))
+        return
+    for name in sorted(files):
+        if (suffix := PurePath(name).suffix.lower()) in SUFFIXES:
+            yield folder / name
+        else:
+            listing.other_files[printable(suffix)] += 1
+    for name in sorted(folders):
+        yield from _files_in(folder / name, left_out | {real}, listing)
+
+
+def _refuse_equal_stems(documents: list[Document], benchmark: Benchmark | None) -> None:
+    first: dict[str, Document] = {}
+    for one in documents:
+        if (other := first.setdefault(one.stem, one)) is not one:
+            remedy = "Leave one out" if benchmark else "Give a folder that holds both, or parse each on its own"
+            raise ConfigError(printable(f"{other.path} and {one.path} would be written to the same file. {remedy}."))

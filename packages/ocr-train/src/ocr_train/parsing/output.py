@@ -1,0 +1,171 @@
+"""The output folder. A document's answers go to a journal as they come, and its files appear whole once it is read."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from ocr_schema import ConfigError, StoreError
+from ocr_schema.closed_model import ClosedModel
+from ocr_schema.disk import hold_lock
+from ocr_train.parsing.documents import Benchmark, Document, shard_numbers
+from ocr_train.parsing.records import (
+    REMEDY,
+    SUFFIX,
+    DocumentRecord,
+    PageRecord,
+    RawAnswer,
+    lines_with_offsets,
+    page_at,
+    page_in,
+)
+
+WORK = ".parse"
+
+
+@dataclass(frozen=True)
+class Output:
+    folder: Path
+    benchmark: Benchmark | None
+
+    @contextmanager
+    def locked(self, shard: str | None) -> Iterator[None]:
+        if self.folder.is_file():
+            raise ConfigError(f"--output is a folder, and {self.folder} is a file. Choose another.")
+        number, shards = shard_numbers(shard)
+        busy = f"Another parse is writing the same documents to {self.folder}. Wait for it, or give each a --shard."
+        with ExitStack() as held:
+            held.enter_context(
+                hold_lock(self.folder / WORK / f"{number}-of-{shards}.lock", shared=False, busy_message=busy)
+            )
+            if shards > 1:
+                held.enter_context(hold_lock(self.folder / WORK / "0-of-1.lock", shared=True, busy_message=busy))
+            yield
+
+    def record(self, document: Document) -> Path:
+        """A benchmark's folder shows only what its scorer takes."""
+        return self.folder / (f"{WORK}/records" if self.benchmark else "") / f"{document.stem}{SUFFIX}"
+
+    def journal(self, document: Document) -> Path:
+        return self.folder / WORK / f"{document.key}.jsonl"
+
+    def markdown(self, document: Document, page: int) -> Path:
+        ending = f"_pg{page}_repeat1.md" if self.benchmark == "olmocr-bench" else ".md"
+        return self.folder / f"{document.stem}{ending}"
+
+    def markdown_files(self, document: Document, pages: int) -> list[Path]:
+        return [self.markdown(document, page + 1) for page in range(pages if self.benchmark else 1)]
+
+    def stand_in_for(self, document: Document) -> None:
+        """With no file for a document, one scorer fails the whole candidate, and the other leaves the page out."""
+        if self.benchmark and not (path := self.markdown(document, 1)).exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.touch()
+
+
+class _AnswerLine(ClosedModel):
+    answer: RawAnswer
+    page: int
+
+
+class Journal:
+    """A document's record while it grows: its pages in any order, and a line for each answer. It keeps offsets."""
+
+    def __init__(self, output: Output, document: Document, head: DocumentRecord) -> None:
+        self._output, self._document, self._head, self._path = output, document, head, output.journal(document)
+        self._offsets: dict[int, int] = {}
+        self._answers: dict[int, list[RawAnswer]] = {}
+        self.finished: set[int] = set()
+        """The pages that earlier runs read. A failed one is gone through again, with its answers."""
+
+    @property
+    def earlier(self) -> Path | None:
+        """The file that holds earlier work on this document."""
+        return next((path for path in (self._path, self._output.record(self._document)) if path.exists()), None)
+
+    def load(self, path: Path) -> None:
+        for offset, line in lines_with_offsets(path):
+            if not line.endswith(b"\n") and path == self._path:  # a kill cut it short
+                os.truncate(path, offset)
+            elif line.startswith(b'{"answer":'):
+                try:
+                    one = _AnswerLine.model_validate_json(line)
+                except ValidationError:
+                    raise StoreError(f"{path} is damaged. {REMEDY}") from None
+                self._answers.setdefault(one.page, []).append(one.answer)
+            elif (page := page_in(line, path)).outcome == "failed":
+                self._answers.setdefault(page.page, []).extend(page.answers)
+            else:
+                self._answers.pop(page.page, None)
+                self._offsets[page.page] = offset
+                self.finished.add(page.page)
+
+    def begin(self) -> None:
+        earlier = self.earlier
+        if earlier is None or DocumentRecord.read(earlier).sha256 != self._head.sha256:
+            self._replace(self._path, [_line(self._head)])
+        elif earlier != self._path:
+            self._replace(
+                self._path,
+                chain([_line(self._head)], (line.rstrip() + b"\n" for _, line in lines_with_offsets(earlier))),
+            )
+        self.load(self._path)
+
+    def take_answers(self, page: int) -> dict[tuple[object, ...], RawAnswer]:
+        return {answer.key: answer for answer in self._answers.pop(page, ())}
+
+    def add_answer(self, page: int, answer: RawAnswer) -> None:
+        self._append(_AnswerLine(answer=answer, page=page))
+
+    def add_page(self, page: PageRecord) -> None:
+        self._offsets[page.page] = self._append(page)
+
+    def publish(self) -> DocumentRecord:
+        outcomes = {page.page: page.outcome for page in self._pages()}
+        lists = {
+            f"{kind}_pages": tuple(n for n, own in outcomes.items() if own == kind) for kind in ("failed", "empty")
+        }
+        head = self._head.model_copy(update=lists)
+        if self._output.benchmark:
+            for page in self._pages():
+                self._replace(self._output.markdown(self._document, page.page), [page.markdown.encode()])
+        else:
+            self._replace(self._output.markdown(self._document, 1), _markdown(self._pages()))
+        self._replace(self._output.record(self._document), map(_line, chain([head], self._pages())))
+        self._path.unlink()
+        return head
+
+    def _pages(self) -> Iterator[PageRecord]:
+        return (page_at(self._offsets[page], self._path) for page in range(1, self._head.pages + 1))
+
+    def _append(self, entry: ClosedModel) -> int:
+        with self._path.open("ab") as file:
+            offset = file.tell()
+            file.write(_line(entry))
+        return offset
+
+    def _replace(self, path: Path, pieces: Iterable[bytes]) -> None:
+        # Under a fixed name, so that the next run takes up what a kill has left.
+        with (unfinished := self._path.with_suffix(".tmp")).open("wb") as file:
+            file.writelines(pieces)
+            file.flush()
+            os.fsync(file.fileno())
+        path.parent.mkdir(parents=True, exist_ok=True)
+        unfinished.replace(path)
+
+
+def _line(entry: ClosedModel) -> bytes:
+    return entry.model_dump_json().encode() + b"\n"
+
+
+def _markdown(pages: Iterable[PageRecord]) -> Iterator[bytes]:
+    gap = ""
+    for page in pages:
+        warning = f"<!-- Page {page.page} was not read in full. -->" if page.outcome == "failed" else ""
+        for block in filter(None, (warning, page.markdown)):
+            yield f"{gap}{block}\n".encode()
+            gap = "\n"

@@ -1,0 +1,133 @@
+"""Read one page: whole, or by its layout and then each region."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from ocr_rewards.formats import Page, Region
+from ocr_schema import ConfigError, Task
+from ocr_schema.errors import SampleError
+from ocr_schema.images.decode import Pixels
+from ocr_schema.images.headers import PageImage
+from ocr_schema.images.shapes import Cut
+from ocr_train.inference.asking import Predictor
+from ocr_train.inference.tasks import all_of
+from ocr_train.parsing.documents import printable
+from ocr_train.parsing.pages import PageRenderer, TiffPage
+from ocr_train.parsing.reader import Memory, Reader, Result
+from ocr_train.parsing.records import DroppedRegion, Failure, PageRecord, RegionRecord
+from ocr_train.parsing.regions import markdown_of, tidy_layout
+
+
+class _Picture:
+    """A drawn page is ten megabytes, so it is held only while something is still to be cut from it."""
+
+    def __init__(self, renderer: PageRenderer, page: PageImage | TiffPage) -> None:
+        self._renderer, self._page = renderer, page
+        self._pixels: Pixels | None = None
+        self._files: dict[Cut, bytes] = {}
+
+    async def size(self) -> tuple[int, int]:
+        self._pixels = await self._renderer.draw(self._page)
+        return self._pixels.shape[1], self._pixels.shape[0]
+
+    async def prepare(self, cuts: Sequence[Cut], *, are_last: bool) -> None:
+        pixels = await self._renderer.draw(self._page) if self._pixels is None else self._pixels
+        self._files = dict(zip(cuts, await self._renderer.cut(pixels, cuts), strict=True))
+        self._pixels = None if are_last else pixels
+
+    async def image_of(self, cut: Cut, *, is_last: bool = True) -> bytes:
+        if cut not in self._files:
+            await self.prepare([cut], are_last=is_last)
+        return self._files[cut]
+
+
+@dataclass(frozen=True)
+class PageReader:
+    reader: Reader
+    finder: Reader | None
+    """Finds the regions. It may be `reader` itself."""
+    has_earlier_layouts: bool
+
+    def __post_init__(self) -> None:
+        if self.finder and not (self.finder.knows("layout") or self.finder.gives_page_regions):
+            raise ConfigError(
+                "This profile finds no regions on a page. Take them from a model that does, with --layout-model-path "
+                "or --layout-server, or from an earlier output, with --layout-from."
+            )
+        if not self.reader.knows(task := "text" if self.finder or self.has_earlier_layouts else "page"):
+            remedy = "Leave the --layout flags out" if task == "text" else "Write `reads_pages: by_layout` in it"
+            raise ConfigError(f"The profile has no label format for {task}. {remedy}, or choose another --profile.")
+
+    @property
+    def predictors(self) -> set[Predictor]:
+        return {reader.predictor for reader in (self.reader, self.finder) if reader and reader.predictor}
+
+    async def read(
+        self,
+        renderer: PageRenderer,
+        page: PageImage | TiffPage,
+        number: int,
+        memory: Memory,
+        earlier: PageRecord | None,
+    ) -> PageRecord:
+        picture, dropped = _Picture(renderer, page), list[DroppedRegion]()
+        try:
+            width, height = await picture.size()
+            first = _layout_in(earlier) if earlier else await self._read_whole(picture, width, height, memory)
+            failures = [Failure(reason=first.failure)] if first.failure else []
+            regions: Sequence[Region] | None = first.content.regions
+            markdown = first.content.markdown
+            if earlier or self.finder:
+                regions, dropped = tidy_layout(one._replace(label=None) for one in regions or ())
+                regions, more = await self._read_regions(regions, picture, memory)
+                markdown, failures = markdown_of(regions), failures + more
+        except SampleError as error:
+            return PageRecord(page=number, outcome="failed", failures=(Failure(reason=printable(str(error))),))
+        return PageRecord(
+            page=number,
+            outcome="failed" if failures else "read" if markdown else "empty",
+            failures=tuple(failures),
+            width=width,
+            height=height,
+            rotation=first.rotation,
+            markdown=markdown,
+            regions=None if regions is None else tuple(map(RegionRecord.of, regions)),
+            dropped_regions=tuple(dropped),
+            answers=tuple(memory.used),
+        )
+
+    async def _read_whole(self, picture: _Picture, width: int, height: int, memory: Memory) -> Result:
+        reader = self.finder or self.reader
+        task: Task = "layout" if self.finder and self.finder.knows("layout") else "page"
+        image_of = partial(picture.image_of, is_last=self.finder is None)
+        return await reader.read(task, reader.cut(task, (0, 0, width, height)), image_of, memory)
+
+    async def _read_regions(
+        self, regions: Sequence[Region], picture: _Picture, memory: Memory
+    ) -> tuple[list[Region], list[Failure]]:
+        asked = {
+            at: (task, self.reader.cut(task, one.box, one.rotation), Memory(memory.seed, memory.known, memory.keep))
+            for at, one in enumerate(regions)
+            if (task := self.reader.task_for(one.category))
+        }
+        await picture.prepare([cut for _, cut, _ in asked.values()], are_last=True)
+        results = await all_of(self.reader.read(task, cut, picture.image_of, own) for task, cut, own in asked.values())
+        read, failures = list(regions), []
+        for (at, (task, _, own)), result in zip(asked.items(), results, strict=True):
+            memory.used += own.used  # in reading order, and not as they came
+            text = result.content.markdown
+            if task == "formula" and text.startswith("\\[") and text.endswith("\\]") and text.count("\\]") == 1:
+                text = text[2:-2].strip()
+            read[at] = read[at]._replace(label=text)
+            failures += [Failure(region=at, reason=result.failure)] if result.failure else []
+        return read, failures
+
+
+def _layout_in(earlier: PageRecord) -> Result:
+    failure = next((f"Its layout failed: {one.reason}" for one in earlier.failures if one.region is None), None)
+    if earlier.regions is None:
+        return Result(
+            Page(""), 0, failure or "The earlier output has no regions. Make it with a model that finds them."
+        )
+    return Result(Page("", regions=tuple(one.without_text() for one in earlier.regions)), 0, failure)

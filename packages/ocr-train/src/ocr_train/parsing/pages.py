@@ -1,0 +1,66 @@
+"""Draw a document's pages and cut them, beside the asking, with the code that builds views."""
+
+import asyncio
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple, Self, TypeVar
+
+from ocr_schema.errors import SampleError
+from ocr_schema.images.crops import shaped_cut
+from ocr_schema.images.decode import PageDecoder, Pixels, decode_frame
+from ocr_schema.images.headers import PageImage, count_frames, read_page_file
+from ocr_schema.images.png import encode_png
+from ocr_schema.images.shapes import Cut
+
+_Result = TypeVar("_Result")
+
+_MAX_THREADS = 8
+
+
+class TiffPage(NamedTuple):
+    """One page of a TIFF that has several."""
+
+    path: str
+    number: int
+
+
+def list_pages(path: str) -> Sequence[PageImage | TiffPage]:
+    """Raises `SampleError`."""
+    pages = read_page_file(path, checksums=False).pages
+    if not pages:
+        raise SampleError(f"{path} has no pages. Replace it.")
+    if pages[0].pdf_page is None and (frames := count_frames(path)) > 1:
+        return [TiffPage(path, number) for number in range(frames)]
+    return pages
+
+
+class PageRenderer:
+    def __init__(self) -> None:
+        self._pdfium = ThreadPoolExecutor(1)  # two threads in it crash the process
+        self._threads = ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS))
+        self._decoder = PageDecoder()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for threads in (self._pdfium, self._threads):
+            threads.shutdown(cancel_futures=True)
+        self._decoder.__exit__()
+
+    async def list_pages(self, path: str) -> Sequence[PageImage | TiffPage]:
+        return await _on(self._pdfium, lambda: list_pages(path))
+
+    async def draw(self, page: PageImage | TiffPage) -> Pixels:
+        if isinstance(page, TiffPage):
+            return await _on(self._threads, lambda: decode_frame(*page))
+        return await _on(self._threads if page.pdf_page is None else self._pdfium, lambda: self._decoder.decode(page))
+
+    async def cut(self, pixels: Pixels, cuts: Sequence[Cut]) -> list[bytes]:
+        """Return a PNG file for each."""
+        return await _on(self._threads, lambda: [encode_png(shaped_cut(pixels, cut)) for cut in cuts])
+
+
+async def _on(threads: ThreadPoolExecutor, work: Callable[[], _Result]) -> _Result:
+    return await asyncio.wrap_future(threads.submit(work))

@@ -1,0 +1,103 @@
+"""`parse`: from its arguments to its result."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import get_args
+
+from ocr_schema import ConfigError
+from ocr_schema.closed_model import did_you_mean
+from ocr_train.extras import require_page_drawing
+from ocr_train.inference.asking import require_positive
+from ocr_train.parsing.documents import Benchmark, find_documents
+from ocr_train.parsing.models import Machines
+from ocr_train.parsing.output import Output
+from ocr_train.parsing.records import Reading
+from ocr_train.parsing.result import Parsing, Tally
+from ocr_train.settings.run import Device
+
+
+def parse(
+    inputs: str | Path | Sequence[str | Path],
+    output_dir: str | Path,
+    *,
+    model: str | Path | None = None,
+    servers: str | Sequence[str] = (),
+    profile: str | Path | None = None,
+    layout_model: str | Path | None = None,
+    layout_servers: str | Sequence[str] = (),
+    layout_profile: str | Path | None = None,
+    layout_from: str | Path | None = None,
+    benchmark: Benchmark | None = None,
+    shard: str | None = None,
+    attempts: int = 6,
+    max_new_tokens: int | None = None,
+    seed: int = 0,
+    batch_size: int = 8,
+    device: Device | None = None,
+    trust_remote_code: bool = False,
+    concurrency: int = 64,
+    retries: int = 4,
+    timeout_seconds: float = 600,
+    overwrite: bool = False,
+    on_progress: Callable[[str, int, int], None] = lambda step, done, total: None,
+) -> Parsing:
+    """Read PDFs, images and folders of them, and write a Markdown file and a record for each document.
+
+    `model` is a Hugging Face folder, a Hub id or a reference such as `sft:best`. With `servers`, it is the name that
+    they know, and may be None if there is only one. The `layout_` arguments name a second model in the same way, or
+    the output of an earlier call. With `benchmark`, the files are those that its scorer takes. `shard` is `I/N`.
+    A second call asks only for what is missing. Pages that fail are listed in the result, and raise nothing.
+    `on_progress` gets the step, `Listing` or `Reading`, with the files or pages done and those in all.
+    """
+    require_page_drawing()
+    from ocr_train.parsing.page_reading import PageReader
+    from ocr_train.parsing.plan import Planner
+    from ocr_train.parsing.reader import Reader
+    from ocr_train.parsing.work import read_documents
+
+    require_positive(attempts=attempts, max_new_tokens=max_new_tokens, batch_size=batch_size, concurrency=concurrency)
+    if benchmark not in (None, *get_args(Benchmark)):
+        raise ConfigError(f"{benchmark!r} is no benchmark. {did_you_mean(str(benchmark), get_args(Benchmark))}")
+    has_layout_model = bool(layout_model or layout_servers)
+    if (layout_from and has_layout_model) or (layout_profile and not has_layout_model):
+        raise ConfigError("Give either --layout-from, or a layout model with its --layout-profile.")
+    output = Output(Path(output_dir).expanduser().absolute(), benchmark)
+    layout_folder = Path(layout_from).expanduser().absolute() if layout_from else None
+    if layout_folder and (not layout_folder.is_dir() or layout_folder.resolve() == output.folder.resolve()):
+        raise ConfigError(
+            f"--layout-from is {layout_folder}. Give the --output of an earlier parse, and a new --output."
+        )
+    paths = [Path(one) for one in ([inputs] if isinstance(inputs, str | Path) else inputs)]
+    listing = find_documents(paths, output.folder, benchmark, shard)
+
+    machines = Machines(device, batch_size, trust_remote_code, concurrency, retries, timeout_seconds)
+    models = [machines.find(model, servers, profile, "--profile")]
+    if has_layout_model:
+        models.append(machines.find(layout_model, layout_servers, layout_profile, "--layout-profile"))
+    readers = [Reader(one.profile, attempts=attempts, max_new_tokens=max_new_tokens) for one in models]
+    finds_regions = has_layout_model or (models[0].profile.reads_pages == "by_layout" and not layout_folder)
+    page_reader = PageReader(readers[0], readers[-1] if finds_regions else None, layout_folder is not None)
+    layout = Reading(model=models[1].identity, profile=models[1].profile_hash) if has_layout_model else None
+    reading = Reading(
+        model=models[0].identity,
+        profile=models[0].profile_hash,
+        layout=layout.model_and_profile if layout else None,
+        max_new_tokens=max_new_tokens,
+        seed=seed,
+    )
+
+    planner, tally = Planner(output, models[0].name, reading, layout_folder, overwrite), Tally(listing.unreadable)
+    with output.locked(shard):
+        works = planner.plan(
+            listing.documents, tally, lambda done: on_progress("Listing", done, len(listing.documents))
+        )
+        left = sum(work.pages_left for work in works)
+        total = tally.pages + sum(work.pages for work in works)
+        for reader, one in zip(readers, models, strict=True) if left else ():
+            reader.predictor = one.load()
+        for work in works if overwrite else ():
+            planner.discard(work)
+        read_documents(
+            works, planner, page_reader, tally, lambda done: on_progress("Reading", total - left + done, total)
+        )
+    return tally.result(models[0].name, output.folder, total - left, listing.other_files)

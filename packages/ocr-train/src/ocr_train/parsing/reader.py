@@ -1,0 +1,157 @@
+"""Ask one model about a part of a page as its profile says, and again until the answer is sound."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, get_args
+
+from ocr_rewards.formats import FormatError, Frame, LabelFormat, Page, label_format
+from ocr_rewards.loops import Loop, runaway_loops
+from ocr_schema import CATEGORIES, ConfigError, Profile, Task
+from ocr_schema.images.shapes import MAX_ASPECT_RATIO, CropRule, Cut, breaks_the_processor
+from ocr_schema.profiles.profile import Penalties
+from ocr_schema.profiles.prompts import prompt_template, render_prompt
+from ocr_train.inference.asking import LOST_MARKUP, Predictor, Question, seed_of
+from ocr_train.parsing.records import Fault, RawAnswer
+
+_TEMPERATURE_STEPS = 5
+_NO_TEXT = "[Non-Text]"  # MinerU's answer to a region without any
+_REASONS: dict[Fault, str] = {
+    "format": "breaks its format",
+    "sideways": "calls the page sideways",
+    "cut_off": "is cut off",
+    "loop": "loops",
+}
+
+
+@dataclass
+class Memory:
+    """The answers to one page: those of earlier runs, and those that this run has used."""
+
+    seed: int
+    known: dict[tuple[object, ...], RawAnswer]
+    keep: Callable[[RawAnswer], None]
+    used: list[RawAnswer] = field(default_factory=list)
+
+
+class Result(NamedTuple):
+    content: Page
+    """A crop's text is its `markdown`. After a failure, it is what the best attempt gave."""
+    rotation: int
+    failure: str | None = None
+
+
+class _Manner(NamedTuple):
+    question: Question
+    format: LabelFormat
+    rule: CropRule
+
+
+class Reader:
+    predictor: Predictor | None = None
+    """Set once there is something to ask."""
+
+    def __init__(self, profile: Profile, *, attempts: int, max_new_tokens: int | None) -> None:
+        self.profile, self._attempts = profile, attempts
+        tasks = profile.target_serialization.keys() - {"question", "diagram"}
+        self._manners = {task: _manner(profile, task, max_new_tokens) for task in tasks}
+        own_types = {name: category for category, name in reversed(profile.layout_types.items())}
+        self._categories = {name: category for name, category in own_types.items() if name not in CATEGORIES}
+
+    def knows(self, task: Task) -> bool:
+        return task in self._manners
+
+    @property
+    def gives_page_regions(self) -> bool:
+        return self.knows("page") and self._manners["page"].format.needs_regions
+
+    def task_for(self, category: str) -> Task | None:
+        """Pictures are not read, and seals only by a model that knows them."""
+        task = CATEGORIES[category]
+        return task if task in self._manners else "text" if task in ("table", "formula") else None
+
+    def cut(self, task: Task, box: tuple[float, float, float, float], rotation: int = 0) -> Cut:
+        cut = Cut.around(box, rotation, self._manners[task].rule)
+        if breaks_the_processor(cut.size):  # a view drops such a row, but a page must not lose it
+            return Cut.around(box, rotation, replace(cut.rule, max_edge_ratio=MAX_ASPECT_RATIO / 2))
+        return cut
+
+    async def read(self, task: Task, cut: Cut, image_of: Callable[[Cut], Awaitable[bytes]], memory: Memory) -> Result:
+        box, rotation, failure = (cut.left, cut.top, cut.right, cut.bottom), cut.angle, None
+        tried: list[tuple[Fault, Result]] = []
+        for attempt in range(self._attempts):
+            cut, key = self.cut(task, box, rotation), (task, box, rotation, attempt)
+            temperature = min(1, sum(result.rotation == rotation for _, result in tried) / _TEMPERATURE_STEPS)
+            if known := memory.known.get(key):
+                text, finish_reason, is_whole = known.text, known.finish_reason, True
+            else:
+                assert self.predictor is not None
+                asked = replace(self._manners[task].question, temperature=temperature, seed=seed_of(memory.seed, key))
+                answer = await self.predictor.answer(replace(asked, images=[{"bytes": await image_of(cut)}]))
+                if answer.text is None:
+                    failure = answer.error
+                    break
+                text, finish_reason, is_whole = answer.text, answer.finish_reason, answer.keeps_special_tokens
+            content, fault = self._judge(task, cut, text, finish_reason)
+            if fault == "format" and not is_whole and self._manners[task].format.tokens:
+                failure = LOST_MARKUP
+                break
+            said = {"temperature": temperature, "text": text, "finish_reason": finish_reason, "fault": fault}
+            memory.used.append(RawAnswer(task=task, box=box, rotation=rotation, attempt=attempt, **said))
+            if not known:
+                memory.keep(memory.used[-1])
+            if fault is None:
+                return Result(content, rotation)
+            tried.append((fault, Result(content, rotation)))
+            rotation = (rotation + content.rotation_correction) % 360
+        if not tried:
+            return Result(Page(""), rotation, failure)
+        fault, best = min(tried, key=lambda one: get_args(Fault).index(one[0]))
+        count = f"The best of {len(tried)} answers" if len(tried) > 1 else "The answer"
+        return best._replace(failure=failure or f"{count} {_REASONS[fault]}.")
+
+    def _judge(self, task: Task, cut: Cut, text: str, finish_reason: str | None) -> tuple[Page, Fault | None]:
+        own_format, content = self._manners[task].format, Page("")
+        if text.strip() == _NO_TEXT:
+            return content, None
+        parsed = own_format.parse(text)
+        if task in ("page", "layout"):
+            content = own_format.page_in(text, Frame(*cut.rule.frame(cut.upright_size)))
+        if content.regions:
+            named = (one._replace(category=self._categories.get(one.category, one.category)) for one in content.regions)
+            content = content._replace(regions=tuple(named))
+        written = "" if task == "layout" else content.markdown if task == "page" else parsed.text
+        loops = [loop for loop in runaway_loops(written) if loop.has_words]
+        faults: dict[Fault, object] = {
+            "sideways": content.rotation_correction,
+            "loop": loops,
+            "cut_off": finish_reason == "length",
+            "format": not parsed.keeps_format,
+        }
+        fault = next((name for name, is_found in faults.items() if is_found), None)
+        return content._replace(markdown=_without_repeats(written, loops).strip()), fault
+
+
+def _manner(profile: Profile, task: Task, max_new_tokens: int | None) -> _Manner:
+    prompt = [{"role": "system", "content": profile.system_prompt}] if profile.system_prompt else []
+    prompt.append({"role": "user", "content": render_prompt(prompt_template(profile, task), task)})
+    own_limit = profile.decoding[task].max_new_tokens if task in profile.decoding else None
+    limit = min(filter(None, (own_limit, max_new_tokens)), default=None)
+    options, penalties = profile.processor.get(task, {}), profile.penalties.get(task, Penalties())
+    try:
+        own_format = label_format(profile.target_serialization[task], profile.label_template.get(task))
+    except FormatError as error:
+        raise ConfigError(f"The profile's label format for {task}: {error}") from None
+    if task not in own_format.tasks:
+        raise ConfigError(f"{profile.target_serialization[task]} is no format for {task}. Correct the profile.")
+    question = Question(prompt, [], task, options, limit, penalties=penalties)
+    return _Manner(question, own_format, CropRule.of(profile, task))
+
+
+def _without_repeats(text: str, loops: list[Loop]) -> str:
+    if not loops:
+        return text
+    longest = max(loops, key=lambda loop: loop.end - loop.start)
+    return (
+        text[: longest.start + len(longest.unit) + (longest.end - longest.start) % len(longest.unit)]
+        + text[longest.end :]
+    )

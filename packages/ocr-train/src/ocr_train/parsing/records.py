@@ -1,0 +1,138 @@
+"""What `parse` stores of a document: a line that says what was read and by whom, and then a line for each page."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import ValidationError
+
+from ocr_rewards.formats import Region
+from ocr_schema import StoreError, Task
+from ocr_schema.closed_model import ClosedModel
+from ocr_schema.stored import Stored, parse_stored
+
+SUFFIX = ".pages.jsonl"
+REMEDY = "Remove that file, and its document is read again."
+
+Fault = Literal["format", "sideways", "cut_off", "loop"]
+"""What is wrong with an answer, from the least harmful."""
+
+
+class Reading(ClosedModel):
+    """All that decides the answers. One document never mixes two."""
+
+    model: str
+    profile: str
+    """A hash."""
+    layout: str | None = None
+    """The same two, for another model that found the regions."""
+    max_new_tokens: int | None = None
+    seed: int = 0
+
+    @property
+    def model_and_profile(self) -> str:
+        return f"{self.model}, with the profile {self.profile}"
+
+
+class DocumentRecord(Stored):
+    format_version: int = 1
+    source: str
+    """Its path, from the folder that was given."""
+    sha256: str
+    size_bytes: int
+    modified_ns: int
+    pages: int
+    model_name: str
+    """Where the model was, or its name on the server."""
+    reading: Reading
+    failed_pages: tuple[int, ...] = ()
+    empty_pages: tuple[int, ...] = ()
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        with path.open("rb") as lines:
+            return parse_stored(cls, lines.readline(), str(path), remedy=REMEDY)
+
+
+class RawAnswer(ClosedModel):
+    task: Task
+    box: tuple[int, int, int, int]
+    rotation: int
+    """The model saw this part of the page, turned back by so many degrees."""
+    attempt: int
+    temperature: float
+    text: str
+    finish_reason: str | None
+    fault: Fault | None
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        return self.task, self.box, self.rotation, self.attempt
+
+
+class RegionRecord(ClosedModel):
+    category: str
+    box: tuple[float, float, float, float]
+    rotation: int
+    continues: bool
+    text: str | None
+    """Plain text, bare LaTeX or an HTML table. A picture and a container have none."""
+
+    @classmethod
+    def of(cls, one: Region) -> Self:
+        return cls(category=one.category, box=one.box, rotation=one.rotation, continues=one.continues, text=one.label)
+
+    def without_text(self) -> Region:
+        return Region(self.category, self.box, self.rotation, continues=self.continues)
+
+
+class DroppedRegion(ClosedModel):
+    category: str
+    box: tuple[float, float, float, float]
+    reason: str
+
+
+class Failure(ClosedModel):
+    region: int | None = None
+    """Its place in `regions`. None for the page as a whole, or its layout."""
+    reason: str
+
+
+class PageRecord(ClosedModel):
+    page: int
+    """From 1."""
+    outcome: Literal["read", "empty", "failed"]
+    failures: tuple[Failure, ...] = ()
+    width: int = 0
+    height: int = 0
+    """In pixels, as are the boxes. 0 if the page could not be drawn."""
+    rotation: int = 0
+    """How far the model found the page turned clockwise."""
+    markdown: str = ""
+    regions: tuple[RegionRecord, ...] | None = None
+    """In reading order. None if the model gives none."""
+    dropped_regions: tuple[DroppedRegion, ...] = ()
+    answers: tuple[RawAnswer, ...] = ()
+
+
+def lines_with_offsets(path: Path) -> Iterator[tuple[int, bytes]]:
+    """Yield the lines after the first."""
+    with path.open("rb") as lines:
+        offset = len(lines.readline())
+        for line in lines:
+            if line.strip():
+                yield offset, line
+            offset += len(line)
+
+
+def page_in(line: bytes, path: Path) -> PageRecord:
+    try:
+        return PageRecord.model_validate_json(line)
+    except ValidationError as error:
+        raise StoreError(f"{path} is damaged ({error.errors()[0]['msg']}). {REMEDY}") from None
+
+
+def page_at(offset: int, path: Path) -> PageRecord:
+    with path.open("rb") as lines:
+        lines.seek(offset)
+        return page_in(lines.readline(), path)

@@ -1,0 +1,58 @@
+"""What became of each file and page."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ocr_schema.closed_model import ClosedModel
+from ocr_train.parsing.documents import Document, printable
+from ocr_train.parsing.records import DocumentRecord
+
+
+class ListedPage(ClosedModel):
+    file: str
+    page: int
+    reason: str | None = None
+
+
+class Parsing(ClosedModel):
+    format_version: int = 1
+    model: str
+    output_dir: str
+    documents: int
+    pages: int
+    """Of those documents, with the failed and the empty ones."""
+    resumed_pages: int
+    """Read by an earlier run."""
+    answers: int
+    """That this run got."""
+    repeated_answers: int
+    """Those of them that were asked for after a bad answer."""
+    failed_pages: tuple[ListedPage, ...]
+    empty_pages: tuple[ListedPage, ...]
+    """The model found no text on these."""
+    unreadable_files: tuple[str, ...]
+    """A message for each."""
+    other_files: dict[str, int]
+    """The files in the folders that are no PDF or image, by ending."""
+
+
+@dataclass
+class Tally:
+    unreadable_files: list[str]
+    documents: int = 0
+    pages: int = 0
+    answers: int = 0
+    repeated_answers: int = 0
+    failed_pages: list[ListedPage] = field(default_factory=list)
+    empty_pages: list[ListedPage] = field(default_factory=list)
+
+    def add(self, document: Document, record: DocumentRecord) -> None:
+        self.documents, self.pages = self.documents + 1, self.pages + record.pages
+        self.empty_pages += [ListedPage(file=printable(document.path), page=page) for page in record.empty_pages]
+
+    def result(self, model: str, output_dir: Path, resumed_pages: int, other_files: Mapping[str, int]) -> Parsing:
+        for pages in (self.failed_pages, self.empty_pages):
+            pages.sort(key=lambda one: (one.file, one.page))
+        names = {"model": printable(model), "output_dir": printable(str(output_dir))}
+        return Parsing.model_validate(vars(self) | names | {"resumed_pages": resumed_pages, "other_files": other_files})

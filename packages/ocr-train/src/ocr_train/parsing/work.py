@@ -1,0 +1,134 @@
+"""Keep pages flowing through the model, and write each document when its last page is read."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AsyncExitStack, aclosing
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+from ocr_schema.errors import SampleError
+from ocr_schema.images.headers import PageImage
+from ocr_train.inference.asking import seed_of
+from ocr_train.inference.tasks import run_to_end, work_through
+from ocr_train.parsing.documents import Document, printable
+from ocr_train.parsing.output import Journal
+from ocr_train.parsing.page_reading import PageReader
+from ocr_train.parsing.pages import PageRenderer, TiffPage
+from ocr_train.parsing.plan import Planner, Work
+from ocr_train.parsing.reader import Memory
+from ocr_train.parsing.records import PageRecord, RawAnswer, lines_with_offsets, page_at
+from ocr_train.parsing.regions import UNKNOWN_TYPE
+from ocr_train.parsing.result import ListedPage, Tally
+
+_logger = logging.getLogger(__name__)
+
+_EARLY_WARNINGS = 5
+
+
+def read_documents(
+    works: Sequence[Work], planner: Planner, page_reader: PageReader, tally: Tally, on_progress: Callable[[int], None]
+) -> None:
+    """`on_progress` gets the pages that this call has gone through."""
+    if works:
+        on_progress(0)
+        with PageRenderer() as renderer:
+            run_to_end(_Flow(planner, page_reader, renderer, tally, on_progress).run(works))
+
+
+@dataclass
+class _Opened:
+    journal: Journal
+    pages: Sequence[PageImage | TiffPage]
+    checksum: str
+    layouts: tuple[Path, list[int]] | None
+
+
+@dataclass
+class _Job:
+    work: Work
+    pages_open: int
+    opening: asyncio.Task[_Opened | None] | None = None
+
+
+@dataclass
+class _Flow:
+    planner: Planner
+    page_reader: PageReader
+    renderer: PageRenderer
+    tally: Tally
+    on_progress: Callable[[int], None]
+    pages_done: int = 0
+    unknown_types: set[str] = field(default_factory=set)
+
+    async def run(self, works: Sequence[Work]) -> None:
+        def turns() -> Iterator[tuple[_Job, int]]:
+            for work in works:
+                job = _Job(work, work.pages)
+                yield from ((job, page) for page in range(1, work.pages + 1))
+
+        async with AsyncExitStack() as held:
+            predictors = self.page_reader.predictors
+            slots = sum([(await held.enter_async_context(aclosing(one))).slots for one in predictors])
+            # The spare pages are drawn and cut while the others are asked about.
+            await work_through(turns(), self._take_turn, at_once=slots + max(8, slots // 2))
+
+    def _count(self, pages: int) -> None:
+        self.pages_done += pages
+        self.on_progress(self.pages_done)
+
+    async def _take_turn(self, turn: tuple[_Job, int]) -> None:
+        job, number = turn
+        job.opening = job.opening or asyncio.create_task(self._open(job.work))
+        if (opened := await job.opening) is None:
+            return
+        if number not in opened.journal.finished:
+            keep = partial(self._keep, opened.journal, number)
+            seed = seed_of(self.planner.reading.seed, opened.checksum, number)
+            memory = Memory(seed, opened.journal.take_answers(number), keep)
+            layout = page_at(opened.layouts[1][number - 1], opened.layouts[0]) if opened.layouts else None
+            page = await self.page_reader.read(self.renderer, opened.pages[number - 1], number, memory, layout)
+            opened.journal.add_page(page)
+            self._note(job.work.document, page)
+        job.pages_open -= 1
+        if not job.pages_open:
+            self.tally.add(job.work.document, await asyncio.to_thread(opened.journal.publish))
+
+    async def _open(self, work: Work) -> _Opened | None:
+        try:
+            if len(pages := await self.renderer.list_pages(work.document.path)) != work.pages:
+                raise SampleError(f"{work.document.path} has changed since the start. Run the command again.")
+            return await asyncio.to_thread(self._begin, work, pages)
+        except SampleError as error:
+            self.tally.unreadable_files.append(printable(str(error)))
+            self.planner.output.stand_in_for(work.document)
+            self._count(work.pages_left)
+            return None
+
+    def _begin(self, work: Work, pages: Sequence[PageImage | TiffPage]) -> _Opened:
+        head, layouts = self.planner.head_of(work), None
+        if path := self.planner.layout_record(work.document):
+            layouts = path, [offset for offset, _ in lines_with_offsets(path)]
+            if len(layouts[1]) != work.pages:
+                raise SampleError(f"{path} lacks pages. Remove it, and parse {work.document.path} there again.")
+        (journal := Journal(self.planner.output, work.document, head)).begin()
+        return _Opened(journal, pages, head.sha256, layouts)
+
+    def _keep(self, journal: Journal, page: int, answer: RawAnswer) -> None:
+        journal.add_answer(page, answer)
+        self.tally.answers += 1
+        self.tally.repeated_answers += answer.attempt > 0
+
+    def _note(self, document: Document, page: PageRecord) -> None:
+        if page.failures:
+            first, file = page.failures[0], printable(document.path)
+            reason = first.reason if first.region is None else f"Region {first.region + 1}: {first.reason}"
+            self.tally.failed_pages.append(ListedPage(file=file, page=page.page, reason=reason))
+            if len(self.tally.failed_pages) <= _EARLY_WARNINGS:  # a wrong profile must not cost a night
+                _logger.warning("%s, page %d: %s", file, page.page, reason)
+        for name in {one.category for one in page.dropped_regions if one.reason == UNKNOWN_TYPE} - self.unknown_types:
+            self.unknown_types.add(name)
+            if len(self.unknown_types) <= _EARLY_WARNINGS:
+                _logger.warning("Regions of the type %r are not read. Name it in the profile's `layout_types`.", name)
+        self._count(1)
