@@ -25,10 +25,13 @@ BENCHMARKS = (
     "dataset",
     "dpo",
     "checkpoints",
+    "parse",
+    "math_verdicts",
     "training",
     "demo",
 )
 DOCLING_CORE = "docling-core==2.108.0"
+MINERU_CLIENT = "mineru-vl-utils==2.0.7"
 VLLM = "vllm==0.24.0"
 # What vLLM's front end imports beyond the `cpu` extra. Its other requirements are kernels, of several GB.
 VLLM_FRONT_END = """
@@ -141,7 +144,7 @@ def conformance(session: nox.Session) -> None:
 def makers(session: nox.Session) -> None:
     """Hold the profiles against the makers' own clients and parsers."""
     sync(session, "--all-packages", "--group=test")
-    session.install("mineru-vl-utils==2.0.7", "glmocr==0.1.5", "opencv-python-headless")
+    session.install(MINERU_CLIENT, "glmocr==0.1.5", "opencv-python-headless")
     session.install("--no-deps", "olmocr==0.4.27", "paddlex==3.7.2")
     tests = "packages/ocr-data/tests/test_makers_parsers.py", "tests/test_makers_clients.py"
     session.run("pytest", "-q", *tests, *session.posargs)
@@ -262,13 +265,16 @@ def installed(session: nox.Session, origin: str) -> None:
 @nox.parametrize("subject", [nox.param(name, id=name) for name in BENCHMARKS])
 def benchmarks(session: nox.Session, subject: str) -> None:
     """Time our code beside its peers, and fail if a goal is missed."""
-    if subject == "rewards":
+    if subject in ("rewards", "math_verdicts"):
         sync(session, "--package=ocr-rewards")
         session.install("docling-metrics-table==0.16.0", "beautifulsoup4", "fuzzysearch", "playwright", "tqdm")
         session.install("--no-deps", "olmocr==0.4.27")
     elif subject in ("data", "overlaps"):
         sync(session, "--package=ocr-data")
         session.install("datasets", "rensa")
+    elif subject == "parse":
+        sync(session, "--all-packages")
+        session.install(MINERU_CLIENT)
     elif subject == "checkpoints":
         sync(session, "--package=ocr-ckpt")
     else:

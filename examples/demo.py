@@ -1,4 +1,4 @@
-"""The main job on a CPU, with no account and no download: from sample pages to a trained, recorded checkpoint.
+"""The main job on a CPU, with no account and no download: from sample pages to a recorded checkpoint that reads new ones.
 
     python examples/demo.py [OUTPUT_DIR]
 
@@ -6,9 +6,11 @@ It runs only public commands, in OUTPUT_DIR, and fails unless the model learns t
 """
 
 import argparse
+import json
 import sys
 from pathlib import Path
 
+from demo_pages import write_annotated_pages, write_unseen_pages
 from rich.table import Column, Table
 from shell import Shell, console, empty_folder
 
@@ -33,10 +35,36 @@ micro_batch_size: 32
 max_answer_tokens: 8
 learning_rate: 5.0e-5
 """
+PAGES_SOURCE = """\
+dataset_name: Pages
+adapter: mineru
+mineru_root: sources/Pages/annotations
+source_image_root: sources/Pages/pages
+"""
+PAGES_VIEW = """\
+stage: sft
+view_root: views/pages
+prompt_profile: mineru2.5-2509
+include: [{tasks: [layout, text], sources: [Pages]}]
+image_transform: {layout: {resize_to: 56}}
+"""
+PAGES_CONFIG = """\
+train_files: data/views/pages/train
+use_validation: false
+device: cpu
+steps: 200
+batch_size: 12
+micro_batch_size: 12
+learning_rate: 2.0e-3
+schedule: cosine
+export_dir: models/pages
+"""
+UNSEEN_PAGES = 12
 
 # A guess among the sample's eight words scores about 0.17.
 MIN_TRAINED_SCORE = 0.8
 MAX_BLIND_SCORE = 0.35
+MIN_PAGES_RIGHT = 9
 
 
 def build_views(shell: Shell) -> None:
@@ -86,12 +114,35 @@ def run_demo(shell: Shell, seed: int) -> None:
     console.print("The score rose, and fell back with the wrong images: the model reads the pixels.")
 
 
+def read_new_pages(shell: Shell) -> None:
+    """Teach the model layouts too, and have it read a document from its pixels alone."""
+    write_annotated_pages(shell.folder / "data/sources/Pages", 300)
+    truths = write_unseen_pages(shell.folder / "unseen.tif", UNSEEN_PAGES)
+    for name, config in {"pages_source": PAGES_SOURCE, "pages_view": PAGES_VIEW, "pages": PAGES_CONFIG}.items():
+        (shell.folder / f"{name}.yaml").write_text(config)
+    shell.run("ocr-data export-source --source-config pages_source.yaml")
+    shell.run("ocr-data build-view pages_view.yaml")
+    shell.run("ocr-train sft --config pages.yaml --model-path models/grpo --ckpts-dir runs/pages")
+    shell.run("ocr-train parse unseen.tif --model-path models/pages --profile pages --max-new-tokens 120 --output read")
+
+    _, *pages = map(json.loads, (shell.folder / "read/unseen.pages.jsonl").read_text().splitlines())
+    table = Table("Unseen page", "Its words", "Read as", box=None)
+    for page, words in zip(pages, truths, strict=True):
+        table.add_row(str(page["page"]), " ".join(words), " ".join(page["markdown"].split()))
+    console.print("", table, "", sep="\n")
+    right = sum(page["markdown"].split() == words for page, words in zip(pages, truths, strict=True))
+    if right < MIN_PAGES_RIGHT:
+        sys.exit(f"The model should have read at least {MIN_PAGES_RIGHT} pages without a fault, and read {right}.")
+    console.print(f"It found and read the words of {right} of {UNSEEN_PAGES} pages without a fault: read/unseen.md")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("output_dir", nargs="?", type=Path, default=Path("demo-output"))
     parser.add_argument("--seed", type=int, default=0, help="the seed of the model's first weights")
     options = parser.parse_args()
-    run_demo(Shell(empty_folder(options.output_dir.resolve())), options.seed)
+    run_demo(shell := Shell(empty_folder(options.output_dir.resolve())), options.seed)
+    read_new_pages(shell)
 
 
 if __name__ == "__main__":

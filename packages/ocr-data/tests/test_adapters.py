@@ -355,7 +355,7 @@ def test_coco_pages_are_scaled_and_ordered_or_refused(data):
 def test_a_pages_checks_are_gathered_from_all_files(data):
     data.pdf("pdfs/a.pdf", 2)
     check = {"pdf": "a.pdf", "page": 2, "type": "present", "text": "one"}
-    data.write("x.jsonl", [check, check | {"type": "format"}])
+    data.write("x.jsonl", [check, check | {"type": "colour"}])
     data.write("y.jsonl", [check | {"type": "absent", "text": "two"}])
     assert data.export("olmocr-bench").rejects == {"unsupported_check": 1}
     assert data.result.source.manifest.is_benchmark

@@ -177,3 +177,33 @@ def test_an_evaluation_of_another_build_or_of_shuffled_images_is_pointed_out(row
     score_predictions("v", write(tmp_path / "predictions.jsonl", answers(rows)))
     assert "another build of this view" in caplog.text
     assert "--shuffle-images" in caplog.text
+
+
+def test_error_rates_and_confusions_are_of_text_rows_and_fold_what_is_asked(root, rows, tmp_path):
+    file = write(tmp_path / "p.jsonl", answers(rows, lambda label: label.replace("a", "A").replace("e", "ſ")))
+    plain = score_predictions("v", file)
+    assert (list(plain.error_rates.tasks), plain.error_rates.overall.cer, plain.error_rates.overall.wer) == (
+        ["text"],
+        2 / 16,
+        0.5,
+    )
+    assert [(one.truth, one.read_as) for one in plain.confusions] == [("a", "A"), ("e", "ſ")]
+    assert "<td>e</td><td>ſ</td>" in plain.report_file.read_text()
+
+    flags = "--fold", "case", "--replace", "ſ=e", "--json"
+    folded = json.loads(root.run("score-predictions", "--view", "v", "--predictions", file, *flags).stdout)
+    assert (folded["error_rates"]["overall"]["cer"], folded["overall"]["score"]) == (0, plain.overall.score)
+
+
+def test_several_predictions_give_one_table_against_the_first(root, rows, tmp_path):
+    changes = {"half": lambda label: label[:2], "most": lambda label: label[:3], "all": str}
+    flags = [f"--predictions={write(tmp_path / f'{name}.jsonl', answers(rows, own))}" for name, own in changes.items()]
+
+    printed = root.run("score-predictions", "--view", "v", *flags).stdout
+
+    lines = [" ".join(line.split()[2:]) for line in printed.splitlines() if line.startswith("text")]
+    assert lines == [
+        "4 0.500 50.00% 100.00%",
+        "4 0.750 +0.250 +0.250 to +0.250 better 25.00% -25.00% -25.00% to -25.00% 100.00%",
+        "4 1.000 +0.500 +0.500 to +0.500 better 0.00% -50.00% -50.00% to -50.00% 0.00%",
+    ]

@@ -17,7 +17,7 @@ def verdicts(output, **test):
 
 
 def test_compat_gives_olmocr_s_verdicts(golden):
-    rows = [row for row in golden("unit_tests.jsonl") if row["test"]["type"] != "math"]
+    rows = golden("unit_tests.jsonl")
     wrong = [row["test"] for row in rows if check_page(row["output"], [row["test"]], compat=True) != [row["passed"]]]
     assert rows
     assert wrong == []
@@ -43,11 +43,19 @@ def test_compat_gives_olmocr_s_verdicts(golden):
         ("<table><tr><td>a</td></tr><tr><td>b</td></tr>", {"type": "table", "cell": "b", "top_heading": "a"}, True),
         ("| k | v |\n|---|---|\n| a | 7 |", {"type": "table", "cell": "7", "top_heading": "v"}, True),
         ("| k | v |\n|---|---|\n| a | 7 |", {"type": "table", "cell": "7", "ignore_markdown_tables": True}, False),
-        (r"It costs $5, so $x^{2}$ holds.", {"type": "math", "math": "x^2"}, True),
+        (r"So $x^{2}$ holds.", {"type": "math", "math": "x^2"}, True),
         (r"\[ x = 1, y = 2 \]", {"type": "math", "math": "x=1"}, True),
-        (r"\(x=12\), \(x=1.5\), \(x=1^2\), x=1", {"type": "math", "math": "x=1"}, False),
-        ("$x_2$", {"type": "math", "math": "x^2"}, False),
+        ("$x^3$", {"type": "math", "math": "x^2"}, False),
         ("$x$", {"type": "math", "math": "x", "ignore_dollar_delimited": True}, False),
+        (PROSE, {"type": "format", "text": "upper", "format": "bold"}, True),
+        (PROSE, {"type": "format", "text": "upper", "format": "italic"}, False),
+        ("<EM>in vivo</EM>", {"type": "format", "text": "In Vivo", "format": "italic", "case_sensitive": False}, True),
+        ("x\n## The *whole* story\ny", {"type": "format", "text": "whole story", "format": "heading"}, True),
+        ("#hashtag", {"type": "format", "text": "hashtag", "format": "heading"}, False),
+        ("as said,[^2] then", {"type": "footnote", "marker": "2", "appears_before_marker": "As said"}, True),
+        ("as said¹² then", {"type": "footnote", "marker": "12", "appears_after_marker": "then"}, True),
+        ("as said<sup>*</sup> then", {"type": "footnote", "marker": "*", "appears_after_marker": "said"}, False),
+        ("[^2]: The note itself", {"type": "footnote", "marker": "2"}, False),
         (PROSE, {"type": "baseline"}, True),
         ("Contents " + ". " * 80 + "7", {"type": "baseline"}, True),
         ("Text" + "ab" * 31, {"type": "baseline"}, False),
@@ -68,6 +76,10 @@ def test_both_modes_agree_on_honest_pages(output, test, passes):
         ("nothing alike", {"type": "present", "text": "zq", "max_diffs": 2}),
         ("lower, upper. upper, lower.", {"type": "order", "before": "upper", "after": "lower"}),
         ("Intro. " + "Total due now. " * 200, {"type": "baseline"}),
+        ("**w**", {"type": "format", "text": "two words", "format": "bold"}),
+        (r"\(x=12\), \(x=1.5\), \(x=1^2\), x=1", {"type": "math", "math": "x=1"}),
+        ("$x_2$", {"type": "math", "math": "x^2"}),
+        ("$I + v$", {"type": "math", "math": r"\mathcal{I} + \vec{v}"}),
         ("Intro <!-- two words -->", {"type": "present", "text": "two words"}),
         ("Text" + "a" * 40 + "\n", {"type": "baseline"}),
     ],
@@ -80,6 +92,7 @@ def test_the_default_closes_loopholes(output, test):
     ("output", "test"),
     [
         ("漢字", {"type": "baseline"}),
+        (r"It costs $5, so $x^{2}$ holds.", {"type": "math", "math": "x^2"}),
         ("a<br />b", {"type": "present", "text": "a b"}),
         ("<table><tr><td>a<td>b<tr><td>c<td>d</table>", {"type": "table", "cell": "d", "left": "c"}),
         ("| k | v |\n|---|---|\n| a \\| b | 7 |", {"type": "table", "cell": "7", "left": "a | b"}),
@@ -92,7 +105,9 @@ def test_the_default_passes_right_answers_that_olmocr_fails(output, test):
 @pytest.mark.parametrize(
     ("test", "message"),
     [
-        ({"type": "footnote", "id": "f7"}, "Check f7: the type 'footnote' is not supported"),
+        ({"type": "colour", "id": "f7"}, "Check f7: the type 'colour' is not supported"),
+        ({"type": "format", "text": "a", "format": "red"}, "format is 'red'"),
+        ({"type": "footnote"}, "marker is missing"),
         ({"type": "present", "txt": "a"}, "no key 'txt'"),
         ({"type": "present", "text": " "}, "text is missing or blank"),
         ({"type": "present", "text": "a", "max_diffs": "2"}, "max_diffs is '2'"),

@@ -6,8 +6,10 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from typer.testing import CliRunner
 
 from ocr_schema import StoreError
+from ocr_train.cli import app
 from ocr_train.summary import Series, summarize
 
 
@@ -88,3 +90,19 @@ def test_steps_that_wait_for_their_loader_are_pointed_out(tmp_path, wait, is_tol
 
     assert f"waiting for the loader {wait / 2:.1%}" in " ".join(output.split())
     assert ("Steps wait for their rows 30% of the time. Raise DATA_NUM_WORKERS" in output) == is_told
+
+
+def test_several_runs_stand_side_by_side_and_one_may_come_from_the_environment(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_launch(Path("a"), "001", [sft_step(1, 4), sft_step(2, 3)])
+    write_launch(Path("b:c"), "001", [(7, {"critic/score/mean": 0.5})])
+
+    lines = [line.split() for line in CliRunner().invoke(app, ["summary", "a", "b:c"]).stdout.splitlines()]
+
+    assert [line for line in lines if line[0] in ("step", "loss", "reward")] == [
+        ["step", "2", "7"],
+        ["loss", "3", "-"],
+        ["reward", "-", "0.5"],
+    ]
+    assert json.loads(CliRunner().invoke(app, ["summary", "a", "b:c", "--json"]).stdout)["b:c"]["last_step"] == 7
+    assert json.loads(CliRunner().invoke(app, ["summary", "--json"], env={"CKPTS_DIR": "b:c"}).stdout)["last_step"] == 7

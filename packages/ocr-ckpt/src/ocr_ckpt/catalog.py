@@ -197,7 +197,7 @@ def _export_among(step: RecordedCheckpoint, candidates: Iterable[RecordedCheckpo
     for candidate in candidates:
         record = candidate.record
         made_from_step = record.ancestors and record.ancestors[0].fingerprint == step.record.fingerprint
-        if record.kind == "export" and made_from_step and candidate.state == "present":
+        if record.kind == "export" and made_from_step and not record.merged_from and candidate.state == "present":
             return candidate.folder
     return None
 

@@ -131,7 +131,7 @@ class RunRecorder:
         return write_record(
             checkpoint,
             launch.provenance,
-            parent_home=launch.parent_home.follow(path) if launch.parent_home else None,
+            parent_homes=filter(None, [launch.parent_home.follow(path) if launch.parent_home else None]),
             on_progress=on_progress,
             global_step=step,
             launch=launch.number,

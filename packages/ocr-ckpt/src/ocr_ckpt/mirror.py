@@ -82,7 +82,8 @@ def _wandb_run(name: str, target: WandbTarget, run_id: str | None) -> Iterator[w
 def _use_inputs(run: wandb.Run, record: CheckpointRecord) -> None:
     for view in record.views if record.kind == "step" else ():
         run.use_artifact(_view_artifact(view))
-    for parent in record.ancestors[:1]:
+    parents = {one.fingerprint for one in record.merged_from or record.ancestors[:1]}
+    for parent in (one for one in record.ancestors if one.fingerprint in parents):
         home = parent.mirror_to
         place = f"{home.entity or run.entity}/{home.project}/" if home else ""
         try:

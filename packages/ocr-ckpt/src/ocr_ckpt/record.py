@@ -85,7 +85,7 @@ class Provenance(ClosedModel):
     name: str
     """The NAME of `NAME:best`, and of the W&B artifact."""
     training_mode: TrainingMode | None
-    """None, like the next two, only for an export of a step that had no record."""
+    """None, like the next two, only for a merged model, and an export of a step that had no record."""
     model_id: str | None
     """The folder or Hub id that training started from."""
     config_hash: str | None
@@ -95,6 +95,14 @@ class Provenance(ClosedModel):
     """Of the training rows, whether or not they are a view's."""
     student_source: str | None = None
     teacher_source: str | None = None
+
+
+class MergedModel(ClosedModel):
+    model_id: str
+    """Its folder or Hub id."""
+    fingerprint: str | None
+    """None if it had no record."""
+    weight: float
 
 
 class Generation(Provenance):
@@ -108,6 +116,8 @@ class Generation(Provenance):
     metrics: dict[str, FiniteFloat] = {}
     """What VERL logged at this step, under VERL's names."""
     mirror_to: WandbTarget | None = None
+    merged_from: tuple[MergedModel, ...] = ()
+    """The models that this one is the mean of."""
 
     @property
     def reference(self) -> str:
@@ -119,7 +129,7 @@ class CheckpointRecord(Generation, Stored):
     layout: Layout
     files: tuple[RecordedFile, ...]
     ancestors: tuple[Generation, ...] = ()
-    """The parent first. Earlier steps of the same run are not ancestors."""
+    """The parent first, or all the parents of a merged model. Earlier steps of the same run are not ancestors."""
     launch: int | None = None
     """Which launch of its run saved it."""
     first_launch: int | None = None

@@ -1,6 +1,7 @@
 """Hash a complete checkpoint, write its record, and link it to its parent."""
 
 import logging
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -19,7 +20,7 @@ def write_record(
     checkpoint: Checkpoint,
     provenance: Provenance,
     *,
-    parent_home: Path | None,
+    parent_homes: Iterable[Path],
     on_progress: Progress | None = None,
     **fields: Any,
 ) -> RecordedCheckpoint:
@@ -43,7 +44,7 @@ def write_record(
         files=files,
         fingerprint=fingerprint_of(files),
         saved_at=datetime.fromtimestamp(max(modified for _, modified in before.values()), UTC),
-        relatives=(Link.between(path, parent_home),) if parent_home else (),
+        relatives=tuple(Link.between(path, home) for home in parent_homes),
         **fields,
     )
     write_stored(record, path)

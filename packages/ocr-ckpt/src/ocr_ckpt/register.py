@@ -1,8 +1,9 @@
-"""Record a checkpoint that no run of ours was watching: an export, or another trainer's step."""
+"""Record a checkpoint that no run of ours was watching: an export, a merged model, or another trainer's step."""
 
 import logging
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import get_args
 
@@ -14,6 +15,7 @@ from ocr_ckpt.record import (
     MAX_NAME_LENGTH,
     NAME_CHARACTERS,
     CheckpointRecord,
+    MergedModel,
     Provenance,
     TrainingMode,
     WandbTarget,
@@ -39,7 +41,7 @@ def record_export(model_folder: Path, checkpoint: Checkpoint) -> CheckpointRecor
     export = write_record(
         find_checkpoint(model_folder),
         origin.model_copy(update={"name": artifact_name(f"{origin.name}-export")}),
-        parent_home=parent.home if parent else None,
+        parent_homes=[parent.home] if parent else [],
         global_step=checkpoint.step or 0,
         ancestors=parent.record.line if parent else (),
         metrics=parent.record.metrics if parent else {},
@@ -49,6 +51,38 @@ def record_export(model_folder: Path, checkpoint: Checkpoint) -> CheckpointRecor
     if parent is None:
         return export.record
     adopt(parent, export.home)
+    return _mirrored_like(parent, export)
+
+
+def record_merge(model_folder: Path, weighted: Sequence[tuple[str, float]]) -> CheckpointRecord:
+    """Write `ocr-checkpoint.json` into the mean of these models, each a folder or a Hub id with its weight."""
+    found = [parent_at(model) for model, _ in weighted]
+    parents = [parent for parent in found if parent]
+    # Each comes after all that descend from it, so the line ends with a shared first run.
+    earlier = {one.fingerprint: one for parent in parents[::-1] for one in parent.record.ancestors[::-1]}
+    ancestors = {
+        one.fingerprint: one for one in (*(own.record.line[0] for own in parents), *reversed(earlier.values()))
+    }
+    merged = write_record(
+        find_checkpoint(model_folder),
+        Provenance(
+            name=artifact_name(model_folder.resolve().name), training_mode=None, model_id=None, config_hash=None
+        ),
+        parent_homes=[parent.home for parent in parents],
+        global_step=max((parent.record.global_step for parent in parents), default=0),
+        ancestors=tuple(ancestors.values()),
+        mirror_to=parents[0].record.mirror_to if parents else None,
+        merged_from=tuple(
+            MergedModel(model_id=model, fingerprint=parent.record.fingerprint if parent else None, weight=weight)
+            for (model, weight), parent in zip(weighted, found, strict=True)
+        ),
+    )
+    for parent in parents:
+        adopt(parent, merged.home)
+    return _mirrored_like(parents[0], merged) if parents else merged.record
+
+
+def _mirrored_like(parent: RecordedCheckpoint, export: RecordedCheckpoint) -> CheckpointRecord:
     # An export goes where its step went: nobody expects it to reach the network after an offline run.
     if mirror := parent.record.wandb:
         environment = {"WANDB_DIR": str(parent.path.parent), **os.environ}
@@ -118,7 +152,7 @@ def register_checkpoint(
         found = write_record(
             checkpoint,
             provenance,
-            parent_home=home,
+            parent_homes=[home] if home else [],
             on_progress=on_progress,
             global_step=global_step,
             ancestors=ancestors,

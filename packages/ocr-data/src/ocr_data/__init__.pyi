@@ -7,6 +7,8 @@ from .reports.canonical_check import validate_canonical as validate_canonical
 from .reports.smoke_test import smoke_test_rewards as smoke_test_rewards
 from .reports.status import read_status as read_status
 from .reports.view_check import validate_view as validate_view
+from .scoring.olmocr_bench import BenchmarkScore as BenchmarkScore
+from .scoring.olmocr_bench import score_olmocr_bench as score_olmocr_bench
 from .scoring.score import Scoring as Scoring
 from .scoring.score import score_predictions as score_predictions
 from .sources.example import Dropped as Dropped

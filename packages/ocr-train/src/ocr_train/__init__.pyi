@@ -10,6 +10,7 @@ from .launch.ending import Ending as Ending
 from .launch.plan import LaunchPlan as LaunchPlan
 from .launch.plan import plan_launch as plan_launch
 from .launch.record import RunRecord as RunRecord
+from .merging import merge_models as merge_models
 from .models.family import Family as Family
 from .models.family import ImageShape as ImageShape
 from .models.family import TinyModel as TinyModel

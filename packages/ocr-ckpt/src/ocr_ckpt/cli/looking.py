@@ -9,7 +9,7 @@ from rich.text import Text
 from rich.tree import Tree
 
 import ocr_ckpt
-from ocr_ckpt.cli.output import AsJson, Metric, byte_progress, say, say_json, table
+from ocr_ckpt.cli.output import AsJson, Metric, byte_progress, say, say_json, say_table
 
 if TYPE_CHECKING:
     from ocr_ckpt.record import Generation
@@ -39,21 +39,18 @@ def list_checkpoints(
     if as_json:
         say_json([_facts(found.record, found) | {"aliases": aliases[found.path]} for found in checkpoints])
         return
-    rows = table("Checkpoint", "Also", "Method", "Result", "Size", "State", "W&B", "Folder")
+    if not checkpoints:
+        say("No checkpoint is recorded here. Give a folder, or set OCR_CKPT_ROOT.")
+        return
+    rows, styles = [("Checkpoint", "Also", "Method", "Result", "Size", "State", "W&B", "Folder")], []
     for found in checkpoints:
         record, state = found.record, found.state
-        mirrored = record.wandb and ("offline" if record.wandb.offline_folder else "yes")
-        rows.add_row(
-            *(record.reference, ", ".join(aliases[found.path]), record.training_mode, headline(record.metrics)),
-            *(
-                decimal(record.size_bytes),
-                state,
-                mirrored or ("behind" if record.mirror_to else ""),
-                _near(found.folder),
-            ),
-            style={"gone": "dim", "damaged": "red"}.get(state),
-        )
-    say(rows if checkpoints else "No checkpoint is recorded here. Give a folder, or set OCR_CKPT_ROOT.")
+        mirrored = ("offline" if record.wandb.offline_folder else "yes") if record.wandb else ""
+        names = record.reference, ", ".join(aliases[found.path]), record.training_mode or ""
+        place = state, mirrored or ("behind" if record.mirror_to else ""), _near(found.folder)
+        rows.append((*names, headline(record.metrics), decimal(record.size_bytes), *place))
+        styles.append({"gone": "dim", "damaged": "red"}.get(state))
+    say_table(rows, (3, 4), styles)
 
 
 def show(reference: Reference, metric: Metric = None, as_json: AsJson = False) -> None:
@@ -122,13 +119,15 @@ def _branch(generation: "Generation", found: "ocr_ckpt.RecordedCheckpoint | None
 
     is_step = generation.kind == "step"
     place = f"{found.state}: {_near(found.folder)}" if found else "not found"
-    method = generation.training_mode if is_step else "export"
+    method = generation.training_mode if is_step else "merge" if generation.merged_from else "export"
     tree = Tree(Text.assemble(lead, (generation.reference, "bold"), f"  {method}, {place}"))
     facts = {"fingerprint": generation.fingerprint, "saved": f"{generation.saved_at:%Y-%m-%d %H:%M} UTC"}
     tree.add(Text(", ".join(f"{name} {value}" for name, value in facts.items())))
     if found and (mirror := found.record.wandb):
         run = "/".join(filter(None, [mirror.entity, mirror.project, mirror.run_id]))
         tree.add(Text(f"W&B run {run}{' (offline)' if mirror.offline_folder else ''}"))
+    for parent in generation.merged_from:
+        tree.add(Text(f"{parent.weight:.3g} of {_near(Path(parent.model_id))} {parent.fingerprint or '(no record)'}"))
     if not is_step and generation.views and (found is None or found.record.ancestors):
         return tree  # the rest is its step's
     details = {"config": generation.config_hash, "commit": generation.git_commit, "teacher": generation.teacher_source}

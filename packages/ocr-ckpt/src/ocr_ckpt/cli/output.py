@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Annotated
 
@@ -10,7 +10,8 @@ import typer
 from rich.console import Console, RenderableType
 from rich.filesize import decimal
 from rich.progress import DownloadColumn, Progress, TransferSpeedColumn
-from rich.table import Column, Table
+
+from ocr_schema.terminal import print_table
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Metric = Annotated[
@@ -32,8 +33,8 @@ def say_json(result: object) -> None:
     print(json.dumps(result, default=str))
 
 
-def table(*headers: str) -> Table:
-    return Table(*(Column(header, overflow="fold") for header in headers), box=None, pad_edge=False)
+def say_table(rows: Sequence[Sequence[str]], figures: Container[int], styles: Sequence[str | None]) -> None:
+    print_table(Console(markup=False, emoji=False, highlight=False), rows, figures, styles=styles)
 
 
 @contextmanager

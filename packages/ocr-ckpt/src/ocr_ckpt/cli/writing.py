@@ -8,7 +8,7 @@ import typer
 from rich.filesize import decimal
 
 import ocr_ckpt
-from ocr_ckpt.cli.output import AsJson, Metric, byte_progress, say, say_json, table
+from ocr_ckpt.cli.output import AsJson, Metric, byte_progress, say, say_json, say_table
 
 
 def prune(
@@ -27,11 +27,11 @@ def prune(
     if as_json:
         say_json({**result.model_dump(mode="json"), "freed_bytes": result.freed_bytes})
         return
-    rows = table("Checkpoint", "Size", "Verdict")
+    rows = [("Checkpoint", "Size", "Verdict")]
     for step in result.steps:
         verdict = f"keep: {', '.join(step.kept_because)}" if step.kept_because else "deleted" if delete else "delete"
-        rows.add_row(step.reference, decimal(step.size_bytes), verdict, style=None if step.kept_because else "red")
-    say(rows)
+        rows.append((step.reference, decimal(step.size_bytes), verdict))
+    say_table(rows, [1], [None if step.kept_because else "red" for step in result.steps])
     freed = decimal(result.freed_bytes)
     say(f"Freed {freed}." if delete else f"This is a preview. With --delete it frees {freed}.")
 

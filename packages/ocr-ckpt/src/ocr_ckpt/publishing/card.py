@@ -42,6 +42,7 @@ def model_card(record: CheckpointRecord) -> str:
         "\n".join(["---", *(f"{key}: {json.dumps(value)}" for key, value in front_matter.items()), "---"]),
         f"# {_text(record.name.removesuffix('-export'))}",
         f"An OCR model{f', trained from {_text(base)}' if base else ''}. Its fingerprint is `{record.fingerprint}`.",
+        *(_merge_of(one) for one in line if one.merged_from),
         "## Training",
         _table(("Method", "Run", "Step", "Validation", "Config hash", "Git commit"), training),
         "## Data",
@@ -54,10 +55,16 @@ def model_card(record: CheckpointRecord) -> str:
     return "\n\n".join(sections) + "\n"
 
 
+def _merge_of(merged: Generation) -> str:
+    parents = ", ".join(f"{_text(one.model_id)} ({one.weight:.3g})" for one in merged.merged_from)
+    return f"{_text(merged.name)} is the weighted mean of {parents}."
+
+
 def _public(generation: _Generation) -> _Generation:
     models = {key: getattr(generation, key) for key in ("model_id", "student_source", "teacher_source")}
     public = {key: _public_name(model) for key, model in models.items() if model}
-    return generation.model_copy(update={**public, "mirror_to": None})
+    merged = tuple(one.model_copy(update={"model_id": _public_name(one.model_id)}) for one in generation.merged_from)
+    return generation.model_copy(update={**public, "mirror_to": None, "merged_from": merged})
 
 
 def _public_name(model: str) -> str:

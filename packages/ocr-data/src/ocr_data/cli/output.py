@@ -1,12 +1,13 @@
 """Tables for people and JSON for programs. Users' text is never read as markup."""
 
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from rich import box
 from rich.console import Console
-from rich.table import Table
 from rich.text import Text
+
+from ocr_schema import terminal
 
 stdout = Console(markup=False, emoji=False, highlight=False)
 stderr = Console(markup=False, emoji=False, highlight=False, stderr=True)
@@ -35,13 +36,15 @@ def print_table(columns: Iterable[str], rows: Iterable[Iterable[object]]) -> Non
     cells = [list(row) for row in rows]
     if not cells:
         return
-    table = Table(box=box.SIMPLE_HEAD)
-    for position, column in enumerate(columns):
-        is_number = any(isinstance(row[position], int | float) for row in cells)
-        table.add_column(column, justify="right" if is_number else "left", overflow="fold")
-    for row in cells:
-        table.add_row(*map(_cell, row))
-    stdout.print(table)
+    header = list(columns)
+    figures = [at for at in range(len(header)) if any(isinstance(row[at], int | float) for row in cells)]
+    terminal.print_table(stdout, [header, *([*map(_cell, row)] for row in cells)], figures, box=box.SIMPLE_HEAD)
+
+
+def print_figures(rows: Sequence[Sequence[str]], *, labels: int = 2) -> None:
+    """The first row is the header, and all columns after the labels are figures."""
+    terminal.print_table(stdout, rows, range(labels, len(rows[0])))
+    stdout.line()
 
 
 def print_counts(**groups: Mapping[str, int]) -> None:

@@ -1,18 +1,19 @@
 """`score-predictions`."""
 
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
-from rich.table import Column, Table
 
 from ocr_data.cli import options
-from ocr_data.cli.output import print_json, print_line, stdout
+from ocr_data.cli.output import print_figures, print_json, print_line
 from ocr_data.cli.progress import showing_progress
 
 if TYPE_CHECKING:
     from ocr_data.scoring.score import Scoring
+    from ocr_rewards.evaluation import Folding
 
 logger = logging.getLogger(__name__)
 
@@ -21,13 +22,24 @@ def score_predictions(
     view: Annotated[str, typer.Option(help="A view's folder, views/<name>, or its name.")],
     predictions: Annotated[
         list[Path],
-        typer.Option(help="Parquet or JSONL of id and prediction, or the --output of `ocr-train evaluate`."),
+        typer.Option(
+            help="Parquet or JSONL of id and prediction, or the --output of `ocr-train evaluate`. One or more."
+        ),
     ],
-    baseline: Annotated[Path | None, typer.Option(help="Another model's predictions, to compare row by row.")] = None,
+    baseline: Annotated[
+        Path | None,
+        typer.Option(help="Another model's predictions, to compare row by row.", show_default="of several, the first"),
+    ] = None,
     split: Annotated[str | None, typer.Option(show_default="those that the predictions touch")] = None,
     output: Annotated[Path | None, typer.Option(help="The scored file.", show_default="<name>.scored.parquet")] = None,
     report: Annotated[Path | None, typer.Option(help="The HTML report.", show_default="<name>.report.html")] = None,
     worst: Annotated[int, typer.Option(min=0, max=2000, help="Cases to show in the report.")] = 48,
+    fold: Annotated[
+        list[str] | None, typer.Option(help="In the error rates, forgive case, width or punctuation.")
+    ] = None,
+    replace: Annotated[
+        list[str] | None, typer.Option(help="OLD=NEW, such as ſ=s: done to both texts for the error rates.")
+    ] = None,
     require_all: Annotated[
         bool, typer.Option("--require-all", help="Exit 1 if an id is missing or unknown, or a request failed.")
     ] = False,
@@ -39,52 +51,90 @@ def score_predictions(
     from ocr_data.scoring.score import score_predictions as score
     from ocr_data.units.workers import Workers
 
-    if len(predictions) > 1:  # an option given twice would silently lose its first value
-        raise typer.BadParameter(
-            "Give it once, and the file to compare with as --baseline.", param_hint="--predictions"
-        )
+    if len(predictions) > 1 and (output or report):
+        raise typer.BadParameter("Each of several gets its files beside it.", param_hint="--output and --report")
+    if len(predictions) > 1:
+        baseline = baseline or predictions[0]
+        predictions = [baseline, *(one for one in dict.fromkeys(predictions) if one != baseline)]
+    folding, roots = _folding(fold or (), replace or ()), options.read_processing(config).roots()
     with showing_progress() as on_progress:
-        scoring = score(
-            view,
-            predictions[0],
-            baseline=baseline,
-            split=split,
-            output=output,
-            report=report,
-            worst=worst,
-            roots=options.read_processing(config).roots(),
-            workers=Workers(num_workers, on_progress=on_progress),
-        )
+        scorings = {
+            str(one): score(
+                view,
+                one,
+                baseline=None if one == baseline and len(predictions) > 1 else baseline,
+                split=split,
+                output=output,
+                report=report,
+                worst=worst,
+                folding=folding,
+                roots=roots,
+                workers=Workers(num_workers, on_progress=on_progress),
+            )
+            for one in predictions
+        }
+    first, *others = scorings.values()
     if as_json:
-        print_json(scoring)
+        print_json(scorings if others else first)
+    elif others:
+        _print_side_by_side(scorings)
     else:
-        _print_scores(scoring)
-    unscored = {"Rows without a prediction": scoring.missing_ids, "Ids that are not in the view": scoring.unknown_ids}
-    for what, ids in unscored.items():
-        if ids:
-            logger.warning("%s, which are not scored: %s, such as %s. --json lists all.", what, f"{len(ids):,}", ids[0])
-    if failed := scoring.overall.failed:
-        logger.warning(
-            "Failed requests, which are not scored: %s, most with: %s", f"{failed:,}", next(iter(scoring.errors))
-        )
-    if unpaired := scoring.overall.rows - scoring.comparison.overall.rows if scoring.comparison else 0:
-        logger.warning("Rows that the baseline lacks or failed, which are not compared: %s.", f"{unpaired:,}")
-    if require_all and (failed or unpaired or any(unscored.values())):
+        _print_scores(first)
+    have_gaps = [_warn_of_gaps(one, f"{name}: " * bool(others)) for name, one in scorings.items()]
+    if require_all and any(have_gaps):
         raise typer.Exit(1)
 
 
+def _folding(kinds: Sequence[str], replacements: Sequence[str]) -> "Folding":
+    from ocr_rewards.evaluation import Folding
+
+    chosen = {kind.strip().lower() for given in kinds for kind in given.split(",")}
+    if unknown := chosen - {"case", "width", "punctuation"}:
+        raise typer.BadParameter(f"{min(unknown)!r} is not case, width or punctuation.", param_hint="--fold")
+    if faulty := [one for one in replacements if "=" not in one[1:]]:
+        raise typer.BadParameter(f"{faulty[0]!r} is not OLD=NEW, such as ſ=s.", param_hint="--replace")
+    pairs = {one[: one.index("=", 1)]: one[one.index("=", 1) + 1 :] for one in replacements}
+    return Folding("case" in chosen, "width" in chosen, "punctuation" in chosen, pairs)
+
+
+def _warn_of_gaps(scoring: "Scoring", lead: str) -> bool:
+    unscored = {"Rows without a prediction": scoring.missing_ids, "Ids that are not in the view": scoring.unknown_ids}
+    gaps = [
+        f"{what}, which are not scored: {len(ids):,}, such as {ids[0]}. --json lists all."
+        for what, ids in unscored.items()
+        if ids
+    ]
+    if failed := scoring.overall.failed:
+        gaps.append(f"Failed requests, which are not scored: {failed:,}, most with: {next(iter(scoring.errors))}")
+    if unpaired := scoring.overall.rows - scoring.comparison.overall.rows if scoring.comparison else 0:
+        gaps.append(f"Rows that the baseline lacks or failed, which are not compared: {unpaired:,}.")
+    for gap in gaps:
+        logger.warning("%s%s", lead, gap)
+    return bool(gaps)
+
+
 def _print_scores(scoring: "Scoring") -> None:
+    from ocr_data.scoring.report import error_tables
     from ocr_rewards.evaluation import difference_table, score_table
 
     print_line(f"{scoring.view}: {', '.join(scoring.splits)}")
-    tables = [score_table(scoring.breakdown), *([difference_table(scoring.comparison)] if scoring.comparison else [])]
-    for header, *rows in tables:
-        sides = ((name, at > 1) for at, name in enumerate(header))
-        columns = (Column(name, justify="right" if is_figure else "left", overflow="fold") for name, is_figure in sides)
-        table = Table(*columns, box=None, pad_edge=False)
-        for row in rows:
-            table.add_row(*row)
-        stdout.print(table, "")
+    print_figures(score_table(scoring.breakdown))
+    if scoring.comparison:
+        print_figures(difference_table(scoring.comparison))
+    for title, rows in error_tables(scoring).items():
+        print_line(title)
+        print_figures(rows)
     for task, versions in scoring.versions.items():
         print_line(f"{task}: prompt {', '.join(versions.prompts)}; reward {', '.join(versions.rewards)}")
     print_line(f"Scored file: {scoring.scored_file}\nReport: {scoring.report_file}")
+
+
+def _print_side_by_side(scorings: "dict[str, Scoring]") -> None:
+    from ocr_data.scoring.side_by_side import side_by_side
+
+    name, baseline = next(iter(scorings.items()))
+    print_line(
+        f"{baseline.view}: {', '.join(baseline.splits)}. Each change is against {name}, on the rows that both answer."
+    )
+    print_figures(side_by_side(scorings))
+    print_line("\n".join(f"Report: {one.report_file}" for one in scorings.values()))

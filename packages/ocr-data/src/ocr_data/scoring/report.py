@@ -15,12 +15,22 @@ from ocr_data.html.page import thumbnail, write_page
 from ocr_data.scoring.difference import MAX_COMPARED_CHARACTERS, Kind, differences
 from ocr_data.views.layout import reading_shard
 from ocr_rewards import Reward
-from ocr_rewards.evaluation import ScoredAnswer, ScoreSheet, difference_table, score_table, truth_of
+from ocr_rewards.evaluation import (
+    ScoredAnswer,
+    ScoreSheet,
+    confusion_table,
+    difference_table,
+    error_table,
+    score_table,
+    truth_of,
+)
 from ocr_rewards.formats import Parsed
 from ocr_schema.images.row_image import ImageFinder
 
 if TYPE_CHECKING:
     from ocr_data.scoring.score import Scoring
+
+_CONFUSIONS = "Commonest confusions"
 
 
 @dataclass(frozen=True)
@@ -70,9 +80,22 @@ def write_report(
         files=[f"{file.absolute().parent.name}/{file.name}" for file in files],
         scores=score_table(scoring.breakdown),
         comparison=difference_table(scoring.comparison) if scoring.comparison else None,
+        error_tables={title: rows for title, rows in error_tables(scoring).items() if title != _CONFUSIONS},
+        confusions=error_tables(scoring).get(_CONFUSIONS),
         sections={title: [cases[row_id] for row_id in ids] for title, ids in chosen.items() if ids},
         compared_characters=MAX_COMPARED_CHARACTERS,
     )
+
+
+def error_tables(scoring: "Scoring") -> dict[str, list[list[str]]]:
+    folding, tables = scoring.folding, {}
+    folded = [name for name in ("case", "width", "punctuation") if getattr(folding, name)]
+    folded += [f"{old} to {new or 'nothing'}" for old, new in folding.replacements.items()]
+    if scoring.error_rates:
+        tables["Error rates" + f", folding {', '.join(folded)}" * bool(folded)] = error_table(scoring.error_rates)
+    if scoring.error_rate_changes:
+        tables["Error rates against the baseline"] = error_table(scoring.error_rate_changes, is_change=True)
+    return tables | ({_CONFUSIONS: confusion_table(scoring.confusions)} if scoring.confusions else {})
 
 
 def _lowest_of_each_row(answers: Iterable[ScoredAnswer]) -> dict[str, ScoredAnswer]:

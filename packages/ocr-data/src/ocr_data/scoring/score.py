@@ -3,7 +3,8 @@
 import logging
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -26,14 +27,20 @@ from ocr_data.views.layout import check_shards_are_whole, reading_shard, settled
 from ocr_rewards import RewardError
 from ocr_rewards.evaluation import (
     Breakdown,
+    Confusion,
     Difference,
+    ErrorRates,
+    ErrorSheet,
+    Folding,
     MarkupSurvey,
     Score,
     ScoredAnswer,
     ScoreSheet,
     Versions,
+    edits_of_answer,
     score_answer,
 )
+from ocr_rewards.evaluation.edits import Edits
 from ocr_schema import ConfigError, DataRoots, View
 from ocr_schema.disk import write_atomically
 
@@ -62,6 +69,12 @@ class Scoring:
     comparison: Breakdown[Difference] | None
     scored_file: Path
     report_file: Path
+    error_rates: Breakdown[ErrorRates] | None = None
+    """Of the text and page rows."""
+    error_rate_changes: Breakdown[ErrorRates] | None = None
+    """Against the baseline."""
+    confusions: tuple[Confusion, ...] = ()
+    folding: Folding = field(default_factory=Folding)
 
     @property
     def breakdown(self) -> Breakdown[Score]:
@@ -77,13 +90,15 @@ def score_predictions(
     output: Path | None = None,
     report: Path | None = None,
     worst: int = 48,
+    folding: Folding | None = None,
     roots: DataRoots | None = None,
     workers: Workers | None = None,
 ) -> Scoring:
     """Score each prediction with its row's reward. With `baseline`, also compare the two on the rows that both answer.
 
     Without `split`, the splits that the predictions touch are taken. The scored Parquet file and the HTML report of the
-    `worst` cases go beside the predictions, unless `output` and `report` say otherwise.
+    `worst` cases go beside the predictions, unless `output` and `report` say otherwise. `folding` counts only in the
+    error rates and the confusions.
     """
     files = [predictions_file(Path(path)) for path in (predictions, baseline) if path]
     output = Path(output or files[0].with_suffix(".scored.parquet")).absolute()
@@ -106,8 +121,9 @@ def score_predictions(
             )
         shards = {path: own for name in splits for path, own in ids[name].items()}
         shard_of = {row_id: path for path, own in shards.items() for row_id in own}
-        answers = _score_all(given, files[0], shards, workers or Workers())
-        before = _score_all(others[0], files[1], shards, workers or Workers()) if others else []
+        score_all = partial(_score_all, shards=shards, folding=folding, workers=workers or Workers())
+        answers, edits = score_all(given, files[0])
+        before, edits_before = score_all(others[0], files[1]) if others else ([], ErrorSheet())
         sheet = ScoreSheet(answers)
         comparison = sheet.compared_with(ScoreSheet(before)) if others else None
         if others and comparison is None:
@@ -124,6 +140,10 @@ def score_predictions(
             comparison=comparison,
             scored_file=output,
             report_file=report,
+            error_rates=edits.rates(),
+            error_rate_changes=edits.compared_with(edits_before),
+            confusions=edits.confusions(),
+            folding=folding or Folding(),
         )
         if not scoring.overall.answers:
             raise DataError(f"Every request in {files[0]} failed, most with: {next(iter(scoring.errors))}")
@@ -149,7 +169,9 @@ def _ids_by_shard(view: View, split: str) -> dict[Path, list[str]]:
     return ids
 
 
-def _score_all(given: Predictions, file: Path, shards: dict[Path, list[str]], workers: Workers) -> list[ScoredAnswer]:
+def _score_all(
+    given: Predictions, file: Path, shards: dict[Path, list[str]], folding: Folding | None, workers: Workers
+) -> tuple[list[ScoredAnswer], ErrorSheet]:
     answered = {path: own for path, ids in shards.items() if (own := [row_id for row_id in ids if row_id in given])}
     markup = MarkupSurvey()
 
@@ -166,25 +188,32 @@ def _score_all(given: Predictions, file: Path, shards: dict[Path, list[str]], wo
     waiting = rows()
     units = enumerate(iter(lambda: list(islice(waiting, _ROWS_PER_UNIT)), []))
     total = -(-sum(map(len, answered.values())) // _ROWS_PER_UNIT)
-    scored = dict(map_units(workers, _score_unit, units, total=total, step=f"scoring {file.name}"))
+    scored, sheet = {}, ErrorSheet()
+    for number, pairs in map_units(
+        workers, partial(_score_unit, folding), units, total=total, step=f"scoring {file.name}"
+    ):
+        scored[number] = [answer for answer, _ in pairs]
+        for answer, edits in pairs:
+            sheet.add(answer, edits)
     answers = [answer for number in sorted(scored) for answer in scored[number]]
     for answer in answers:
         markup.add_score(answer)
     for warning in markup.warnings():
         logger.warning("%s: %s", file, warning)
-    return answers
+    return answers, sheet
 
 
-def _score_unit(unit: _Unit) -> tuple[int, list[ScoredAnswer]]:
+def _score_unit(folding: Folding | None, unit: _Unit) -> tuple[int, list[tuple[ScoredAnswer, Edits | None]]]:
     number, rows = unit
+    scored = []
     try:
-        return number, [
-            score_answer(row, one.prediction, sample=sample, finish_reason=one.finish_reason, error=one.error)
-            for row, samples in rows
-            for sample, one in sorted(samples.items())
-        ]
-    except RewardError as error:
-        raise DataError(str(error)) from None
+        for row, samples in rows:
+            for sample, (text, finish_reason, error) in sorted(samples.items()):
+                answer = score_answer(row, text, sample=sample, finish_reason=finish_reason, error=error)
+                scored.append((answer, None if answer.error else edits_of_answer(row, text or "", folding)))
+    except RewardError as cause:
+        raise DataError(str(cause)) from None
+    return number, scored
 
 
 def _write_scored(answers: Sequence[ScoredAnswer], path: Path, view: View) -> None:

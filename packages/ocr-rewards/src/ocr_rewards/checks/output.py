@@ -4,6 +4,7 @@ import re
 from contextlib import suppress
 from functools import cached_property
 
+from ocr_rewards.checks.glyphs import delimited_formulas, glyphs_of
 from ocr_rewards.checks.grid import Grid
 from ocr_rewards.checks.tables import html_grids, markdown_grids
 from ocr_rewards.checks.text import normalize
@@ -43,6 +44,13 @@ class Output:
     @cached_property
     def bracketed_formulas(self) -> set[tuple[str, ...]]:
         return _read_formulas(find_formulas(self.raw, dollars=False))
+
+    @cached_property
+    def glyphs(self) -> dict[bool, set[str]]:
+        """Of each formula that olmOCR would find, by whether dollars count."""
+        sources = {dollars: delimited_formulas(self.raw, dollars=dollars) for dollars in (False, True)}
+        drawn = {source: glyphs_of(source) for source in sources[True]}
+        return {dollars: {drawn[source] for source in own} for dollars, own in sources.items()}
 
 
 def _read_formulas(sources: list[str]) -> set[tuple[str, ...]]:

@@ -7,7 +7,9 @@ from typing import Any
 
 from rapidfuzz import fuzz
 
+from ocr_rewards.checks.glyphs import glyphs_of
 from ocr_rewards.checks.grid import HEADING_DIRECTIONS, STEPS, Grid
+from ocr_rewards.checks.markup import has_footnote, has_format
 from ocr_rewards.checks.output import Output
 from ocr_rewards.checks.text import collapse_whitespace, find_starts, is_found
 from ocr_rewards.formats.latex import SCRIPTS
@@ -79,6 +81,9 @@ def _matching(query: str, grid: Grid, max_diffs: int) -> list[int]:
 
 
 def _math(check: Check, output: Output) -> bool:
+    if output.compat:
+        glyphs = glyphs_of(check["math"])
+        return any(glyphs in formula for formula in output.glyphs[not check.get("ignore_dollar_delimited")])
     expected = read_true_formula(check["math"])
     formulas = output.bracketed_formulas if check.get("ignore_dollar_delimited") else output.formulas
     return any(_holds(formula, expected) for formula in formulas)
@@ -133,5 +138,7 @@ RULES: dict[str, Callable[[Check, Output], bool]] = {
     "order": _order,
     "table": _table,
     "math": _math,
+    "format": has_format,
+    "footnote": has_footnote,
     "baseline": _baseline,
 }

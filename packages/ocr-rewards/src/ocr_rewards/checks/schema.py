@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from ocr_rewards.checks.markup import SIDES, STYLES
 from ocr_rewards.checks.rules import RELATIONS, Check
 from ocr_rewards.checks.text import normalize
 from ocr_rewards.errors import RewardError
@@ -16,6 +17,8 @@ _FIELDS: dict[str, dict[str, type]] = {
     "order": {"before": str, "after": str},
     "table": {"cell": str, **dict.fromkeys(RELATIONS, str), "ignore_markdown_tables": bool},
     "math": {"math": str, "ignore_dollar_delimited": bool},
+    "format": {"text": str, "format": str, "case_sensitive": bool},
+    "footnote": {"marker": str, **dict.fromkeys(SIDES, str)},
     "baseline": {
         "max_length": int,
         "max_length_skips_image_alt_tags": bool,
@@ -23,7 +26,8 @@ _FIELDS: dict[str, dict[str, type]] = {
         "check_disallowed_characters": bool,
     },
 }
-_NOT_BLANK = ("text", "before", "after", "math")
+_NOT_BLANK = ("text", "before", "after", "math", "marker")
+_AS_WRITTEN = ("math", "marker")
 _EXPECTED = {str: "a string", bool: "true or false", int: "a whole number from 0 to a billion"}
 
 
@@ -51,13 +55,15 @@ def _read(test: Mapping[str, Any]) -> Check:
             raise RewardError(f"{kind} takes no key {key!r}. Its keys are: {', '.join(fields)}, max_diffs.")
         if type(value) is not expected or (isinstance(value, int) and not 0 <= value <= 10**9):
             raise RewardError(f"{key} is {value!r:.60}. Give {_EXPECTED[expected]}.")
-        check[key] = normalize(value) if isinstance(value, str) and key != "math" else value
+        check[key] = normalize(value) if isinstance(value, str) and key not in _AS_WRITTEN else value
 
     for key in _NOT_BLANK:
         if key in fields and not check.get(key, "").strip():
             raise RewardError(f"{key} is missing or blank. Fill it in, or drop the check.")
     if kind == "table" and "cell" not in check:
         raise RewardError("cell is missing. Give the text of the cell to find.")
+    if kind == "format" and check.get("format") not in STYLES:
+        raise RewardError(f"format is {check.get('format')!r:.60}. Give one of: {', '.join(STYLES)}.")
     if kind == "math" and not read_true_formula(check["math"]):
         raise RewardError(f"the formula {check['math']!r:.60} draws nothing. Fill it in, or drop the check.")
     if kind == "order" and check.get("max_diffs", 0) > min(len(check["before"]), len(check["after"])) // 2:

@@ -26,7 +26,7 @@ def check_page(output: str, tests: Iterable[Mapping[str, Any]], *, compat: bool 
     """Run olmOCR-bench tests, given as their JSON objects, on one page. An invalid test raises `RewardError`.
 
     Args:
-        compat: Give olmOCR's verdict on every type but math. The default closes its loopholes.
+        compat: Give olmOCR's verdict, and on math one that is near it. The default closes its loopholes.
     """
     return _run(output, _read_checks(tests), compat=compat)
 

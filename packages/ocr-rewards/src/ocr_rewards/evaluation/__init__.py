@@ -1,19 +1,29 @@
 """Score a model's answers to the rows of a view, summarise the scores, and compare two models."""
 
 from ocr_rewards.evaluation.answers import ScoredAnswer, failure_of, score_answer, truth_of
+from ocr_rewards.evaluation.edits import Folding, count_edits, edits_of_answer
+from ocr_rewards.evaluation.error_rates import Confusion, ErrorRates, ErrorSheet
 from ocr_rewards.evaluation.markup import MarkupSurvey, lacks_markup
 from ocr_rewards.evaluation.summary import Breakdown, Difference, Score, ScoreSheet, Versions
-from ocr_rewards.evaluation.tables import difference_table, score_table
+from ocr_rewards.evaluation.tables import confusion_table, difference_table, error_table, score_table
 
 __all__ = [
     "Breakdown",
+    "Confusion",
     "Difference",
+    "ErrorRates",
+    "ErrorSheet",
+    "Folding",
     "MarkupSurvey",
     "Score",
     "ScoreSheet",
     "ScoredAnswer",
     "Versions",
+    "confusion_table",
+    "count_edits",
     "difference_table",
+    "edits_of_answer",
+    "error_table",
     "failure_of",
     "lacks_markup",
     "score_answer",

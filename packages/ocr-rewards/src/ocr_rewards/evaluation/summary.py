@@ -82,11 +82,18 @@ class Breakdown(Generic[Figure]):
 
 
 @dataclass(slots=True)
-class _Row:
+class Place:
     id: str
     task: str
     source: str
     document: str
+
+
+_AnyRow = TypeVar("_AnyRow", bound=Place)
+
+
+@dataclass(slots=True)
+class _Row(Place):
     scores: list[float] = field(default_factory=list)
     failed: int = 0
     looped: int = 0
@@ -125,7 +132,7 @@ class ScoreSheet:
         }
 
     def scores(self) -> Breakdown[Score]:
-        return _break_down(self._rows.values(), _score)
+        return break_down(self._rows.values(), _score)
 
     def compared_with(self, baseline: "ScoreSheet") -> Breakdown[Difference] | None:
         """Return None if no row has a score on both sheets."""
@@ -144,17 +151,17 @@ class ScoreSheet:
             )
 
         paired = [self._rows[row_id] for row_id in ours.keys() & theirs.keys()]
-        return _break_down(paired, difference) if paired else None
+        return break_down(paired, difference) if paired else None
 
 
-def _break_down(unordered: Iterable[_Row], measure: Callable[[Sequence[_Row]], Figure]) -> Breakdown[Figure]:
-    def groups(rows: Sequence[_Row], by: str) -> dict[str, list[_Row]]:
+def break_down(unordered: Iterable[_AnyRow], measure: Callable[[Sequence[_AnyRow]], Figure]) -> Breakdown[Figure]:
+    def groups(rows: Sequence[_AnyRow], by: str) -> dict[str, list[_AnyRow]]:
         grouped = defaultdict(list)
         for row in rows:
             grouped[getattr(row, by)].append(row)
         return dict(sorted(grouped.items()))
 
-    def measured(rows: Sequence[_Row], by: str) -> dict[str, Figure]:
+    def measured(rows: Sequence[_AnyRow], by: str) -> dict[str, Figure]:
         return {name: measure(group) for name, group in groups(rows, by).items()}
 
     rows = sorted(unordered, key=lambda row: row.id)

@@ -1,5 +1,9 @@
 """Summaries as rows of text, so that every terminal and page shows the same figures. The first row is the header."""
 
+from collections.abc import Iterable
+from unicodedata import category
+
+from ocr_rewards.evaluation.error_rates import Confusion, ErrorRates
 from ocr_rewards.evaluation.summary import Breakdown, Difference, Score
 
 
@@ -28,6 +32,32 @@ def difference_table(differences: Breakdown[Difference]) -> list[list[str]]:
         for task, source, one in differences.lines()
     ]
     return [["task", "source", "rows", "baseline", "change", "95% interval", "wins", "losses", "verdict"], *rows]
+
+
+def error_table(rates: Breakdown[ErrorRates], *, is_change: bool = False) -> list[list[str]]:
+    style, change = ("+.2%", " change") if is_change else (".2%", "")
+    rows = [
+        [
+            *(task, source, f"{one.characters:,}", _figure(one.cer, style), _interval(one.cer_interval, style)),
+            *(f"{one.words:,}", _figure(one.wer, style), _interval(one.wer_interval, style)),
+        ]
+        for task, source, one in rates.lines()
+    ]
+    header = ["task", "source", "characters", f"CER{change}", "95% interval", "words", f"WER{change}", "95% interval"]
+    return [header, *rows]
+
+
+def confusion_table(confusions: Iterable[Confusion]) -> list[list[str]]:
+    return [
+        ["truth", "read as", "times"],
+        *([_seen(one.truth), _seen(one.read_as), f"{one.count:,}"] for one in confusions),
+    ]
+
+
+def _seen(text: str) -> str:
+    """Show what a reader could not see: nothing at all, a space, a lone accent or a control character."""
+    marks = (f"U+{ord(one):04X}" if category(one)[0] in "CM" else one.replace(" ", "␣") for one in text)
+    return "".join(marks) or "(nothing)"
 
 
 def _figure(value: float | None, style: str) -> str:

@@ -24,6 +24,7 @@ for command in (
     summary.summary,
     checking.doctor,
     models.export,
+    models.merge,
     parse.parse,
     evaluate.evaluate,
     models.models,

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
-from rich.table import Column, Table
 
 import ocr_schema
 import ocr_train
+from ocr_schema.terminal import print_table
 from ocr_train.cli.output import AsJson, console, option_in
 from ocr_train.cli.progress import step_progress
 
@@ -86,19 +86,16 @@ def evaluate(
 
 
 def _print_scores(evaluation: "Evaluation") -> None:
-    from ocr_rewards.evaluation import Breakdown, score_table
+    from ocr_rewards.evaluation import Breakdown, error_table, score_table
 
     scores = Breakdown(evaluation.overall, evaluation.tasks, evaluation.sources, evaluation.tasks_by_source)
-    header, *rows = score_table(scores)
-    columns = (Column(name, justify="left" if at < 2 else "right", overflow="fold") for at, name in enumerate(header))
-    table = Table(*columns, box=None, pad_edge=False)
-    for row in rows:
-        table.add_row(*row)
     shuffled = ", images shuffled" if evaluation.shuffled_images else ""
     console().print(f"{evaluation.model} on {evaluation.view}/{evaluation.split}{shuffled}", soft_wrap=True)
     if resumed := evaluation.resumed_answers:
         console().print(f"{resumed:,} answers are from an earlier run. --overwrite asks for them again.")
-    console().print(table)
+    for rows in (score_table(scores), *([error_table(evaluation.error_rates)] if evaluation.error_rates else [])):
+        print_table(console(), rows, range(2, len(rows[0])))
+        console().line()
     for task, versions in evaluation.versions.items():
         line = f"{task}: prompt {', '.join(versions.prompts)}; reward {', '.join(versions.rewards)}"
         console().print(line, style="dim", soft_wrap=True)

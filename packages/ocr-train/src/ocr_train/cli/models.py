@@ -1,4 +1,4 @@
-"""`models`, and the commands that write a model folder: `export` and `tiny-model`."""
+"""`models`, and the commands that write a model folder: `export`, `merge` and `tiny-model`."""
 
 import json
 from pathlib import Path
@@ -9,10 +9,14 @@ from rich.table import Table
 
 import ocr_train
 from ocr_train.cli.output import AsJson, console, show
+from ocr_train.cli.progress import row_progress
 from ocr_train.models import DEFAULT_TINY_FAMILY
 
 OutputDir = Annotated[Path, typer.Argument(help="The model folder to write.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace a model that is already there.")]
+TrustRemoteCode = Annotated[
+    bool, typer.Option("--trust-remote-code", envvar="TRUST_REMOTE_CODE", help="Run the model's own code.")
+]
 
 
 def models(as_json: AsJson = False) -> None:
@@ -39,9 +43,7 @@ def export(
     output_dir: OutputDir,
     step: Annotated[int | None, typer.Option(min=0, show_default="the last finished one")] = None,
     overwrite: Overwrite = False,
-    trust_remote_code: Annotated[
-        bool, typer.Option("--trust-remote-code", envvar="TRUST_REMOTE_CODE", help="Run the model's own code.")
-    ] = False,
+    trust_remote_code: TrustRemoteCode = False,
     as_json: AsJson = False,
 ) -> None:
     """Merge a step into a Hugging Face folder, with any LoRA folded in, and try that it loads."""
@@ -50,6 +52,34 @@ def export(
             checkpoint_dir, output_dir, step=step, overwrite=overwrite, trust_remote_code=trust_remote_code
         )
     show({"checkpoint": checkpoint.folder, "step": checkpoint.step, "model": output_dir.absolute()}, as_json=as_json)
+
+
+def merge(
+    models: Annotated[
+        list[str], typer.Argument(help="Two or more: folders, Hub ids, or NAME:best.", metavar="MODEL...")
+    ],
+    output: Annotated[Path, typer.Option(help="The model folder to write.")],
+    weight: Annotated[list[float] | None, typer.Option(help="Once for each model.", show_default="equal")] = None,
+    overwrite: Overwrite = False,
+    trust_remote_code: TrustRemoteCode = False,
+    as_json: AsJson = False,
+) -> None:
+    """Average the weights of models that were trained from one base, and record them all as its parents."""
+    with row_progress("Averaging", "tensors") as on_progress:
+        record = ocr_train.merge_models(
+            models,
+            output,
+            weights=weight,
+            overwrite=overwrite,
+            trust_remote_code=trust_remote_code,
+            on_progress=on_progress,
+        )
+    parents = [one.model_dump() for one in record.merged_from]
+    listed = "\n".join(f"{one.weight:.3g} of {one.model_id}" for one in record.merged_from)
+    show(
+        {"model": output.absolute(), "fingerprint": record.fingerprint, "parents": parents if as_json else listed},
+        as_json=as_json,
+    )
 
 
 def tiny_model(

@@ -1,14 +1,19 @@
 """`summary`."""
 
+import json
+import os
 from pathlib import Path
 from statistics import fmean
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
-from rich.table import Column, Table
 
 import ocr_train
+from ocr_schema.terminal import print_table
 from ocr_train.cli.output import AsJson, console
+
+if TYPE_CHECKING:
+    from ocr_train import RunSummary
 
 _BARS = "▁▂▃▄▅▆▇█"
 _WAITING, _LONG_WAIT = "waiting for the loader", 0.1
@@ -16,33 +21,64 @@ _SHARES = ("MFU", "answers cut off", _WAITING, "pairs ranked right", "validation
 
 
 def summary(
-    run: Annotated[Path, typer.Argument(envvar="CKPTS_DIR", help="A run's CKPTS_DIR, or one of its launches.")],
+    runs: Annotated[
+        list[Path] | None,
+        typer.Argument(
+            help="A run's CKPTS_DIR, or one of its launches. Several are compared.", show_default="$CKPTS_DIR"
+        ),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Show a run's loss, reward, lengths, throughput and MFU from its log on disk."""
-    result = ocr_train.summarize(run)
+    if not runs and not os.environ.get("CKPTS_DIR"):
+        raise typer.BadParameter("Name a run's folder, or set CKPTS_DIR.")
+    results = {str(run): ocr_train.summarize(run) for run in runs or [Path(os.environ["CKPTS_DIR"])]}
+    first, *others = results.values()
     if as_json:
-        print(result.model_dump_json())
-        return
-    figures = (Column(name, justify="right", no_wrap=True) for name in ("First", "Median", "Last"))
-    table = Table(Column("", overflow="fold"), *figures, Column("Trend", no_wrap=True), box=None, pad_edge=False)
+        by_run = {run: one.model_dump(mode="json") for run, one in results.items()}
+        print(json.dumps(by_run) if others else first.model_dump_json())
+    elif others:
+        _print_side_by_side(results)
+    else:
+        _print_one(first)
+
+
+def _print_side_by_side(results: "dict[str, RunSummary]") -> None:
+    rows = [["Last value", *results], ["step", *(f"{one.last_step:,}" for one in results.values())]]
+    for name in dict.fromkeys(name for one in results.values() for name in one.series):
+        values = (one.series[name].last if name in one.series else None for one in results.values())
+        rows.append([name, *(_figure(value, is_share=name in _SHARES) for value in values)])
+    print_table(console(), rows, range(1, len(rows[0])))
+    for run, result in results.items():
+        _print_troubles(result, f"{run}: ")
+
+
+def _print_one(result: "RunSummary") -> None:
+    rows = [["", "First", "Median", "Last", "Trend"]]
     for name, series in result.series.items():
         values = (_figure(value, is_share=name in _SHARES) for value in (series.first, series.median, series.last))
-        table.add_row(name, *values, _sparkline(series.trend))
+        rows.append([name, *values, _sparkline(series.trend)])
     out = console()
     out.print(f"Step {result.last_step:,}, in {result.launches} launch{'es' * (result.launches > 1)}")
-    out.print(table)
+    print_table(out, rows, range(1, 5))
     if "MFU" not in result.series:
         out.print("There is no MFU: VERL does not know this device's peak rate, or this model.")
+    _print_troubles(result, "")
+
+
+def _print_troubles(result: "RunSummary", lead: str) -> None:
+    out = console()
     if (waits := result.series.get(_WAITING)) and waits.trend and (share := fmean(waits.trend)) > _LONG_WAIT:
         remedy = "Raise DATA_NUM_WORKERS if there are free cores, or copy the view to a faster disk."
-        out.print(f"Steps wait for their rows {share:.0%} of the time. {remedy}", style="yellow")
+        out.print(f"{lead}Steps wait for their rows {share:.0%} of the time. {remedy}", style="yellow")
     if failed := result.failed_rollouts:
         counts = ", ".join(f"{count:,} in {part}" for part, count in failed.items())
-        out.print(f"Failed rollouts: {counts}.", style="red" if any(failed.values()) else None)
+        out.print(f"{lead}Failed rollouts: {counts}.", style="red" if any(failed.values()) else None)
     for name, series in result.series.items():
         if bad := series.steps_not_finite:
-            out.print(f"Not a finite number: {name}, at {len(bad):,} of the steps, first at {bad[0]:,}.", style="red")
+            out.print(
+                f"{lead}Not a finite number: {name}, at {len(bad):,} of the steps, first at {bad[0]:,}.", style="red"
+            )
 
 
 def _figure(value: float | None, *, is_share: bool) -> str:

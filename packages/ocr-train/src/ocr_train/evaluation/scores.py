@@ -13,7 +13,18 @@ import pyarrow.parquet as pq
 from pydantic import ValidationError
 
 from ocr_rewards import RewardError
-from ocr_rewards.evaluation import MarkupSurvey, Score, ScoredAnswer, ScoreSheet, Versions, score_answer
+from ocr_rewards.evaluation import (
+    Breakdown,
+    ErrorRates,
+    ErrorSheet,
+    MarkupSurvey,
+    Score,
+    ScoredAnswer,
+    ScoreSheet,
+    Versions,
+    edits_of_answer,
+    score_answer,
+)
 from ocr_schema import ConfigError, StoreError, View, stored_profiles
 from ocr_schema.closed_model import ClosedModel
 from ocr_schema.disk import write_atomically
@@ -53,6 +64,8 @@ class Evaluation(ClosedModel):
     versions: dict[str, Versions]
     errors: dict[str, int]
     """The five commonest reasons for which requests failed."""
+    error_rates: Breakdown[ErrorRates] | None = None
+    """Of the text and page rows."""
 
 
 def evaluate(
@@ -128,8 +141,8 @@ def evaluate(
                 predict(predictor, asked, decoding, journal, lambda: on_progress("Predicting", next(done), missing))
             )
 
-        rows = read_rows(opened, split, limit, ScoredAnswer.VIEW_COLUMNS)
-        answers = _scored(rows, journal, samples, lambda done: on_progress("Scoring", done, len(ids) * samples))
+        rows, edits = read_rows(opened, split, limit, ScoredAnswer.VIEW_COLUMNS), ErrorSheet()
+        answers = _scored(rows, journal, samples, edits, lambda done: on_progress("Scoring", done, len(ids) * samples))
         sheet, errors = _write_scored(answers, folder / SCORED, opened)
         evaluation = Evaluation(
             model=name,
@@ -146,6 +159,7 @@ def evaluate(
             **vars(sheet.scores()),
             versions=sheet.versions(),
             errors=dict(errors.most_common(5)),
+            error_rates=edits.rates(),
         )
         write_atomically(folder / SCORES, evaluation.model_dump_json(indent=1).encode() + b"\n")
         return evaluation
@@ -173,7 +187,11 @@ def _warn_of_other_profile(model: Path, view: View) -> None:
 
 
 def _scored(
-    rows: Iterable[dict[str, str]], journal: Journal, samples: int, on_progress: Callable[[int], None]
+    rows: Iterable[dict[str, str]],
+    journal: Journal,
+    samples: int,
+    edits: ErrorSheet,
+    on_progress: Callable[[int], None],
 ) -> Iterator[ScoredAnswer]:
     markup = MarkupSurvey()
     for done, (row, sample) in enumerate(((row, sample) for row in rows for sample in range(samples)), 1):
@@ -181,6 +199,7 @@ def _scored(
             answer = score_answer(row, **journal[row["id"], sample].model_dump(exclude={"id"}))
         except RewardError as error:
             raise StoreError(str(error)) from None
+        edits.add(answer, None if answer.error else edits_of_answer(row, answer.prediction or ""))
         markup.add_text(row, answer.prediction)
         markup.add_score(answer)
         on_progress(done)

@@ -14,7 +14,7 @@ _OTHER_FIELDS = ("reasoning", "reasoning_content", "refusal", "tool_calls")
 
 
 def request_for(model: str, question: Question) -> dict[str, Any]:
-    request = {"model": model, "messages": question.messages(map(_image_part, question.images))}
+    request: dict[str, Any] = {"model": model, "messages": question.messages(map(_image_part, question.images))}
     request |= {"max_tokens": question.max_new_tokens} if question.max_new_tokens else {}
     request |= {"temperature": question.temperature, "top_p": question.top_p}
     request |= {"seed": question.seed} if question.temperature else {}
