@@ -74,9 +74,8 @@ def math_verdicts(_: Path) -> Iterator[Figure]:
                 cases[kind] += 1
                 differences[kind, ours] += ours != theirs
     for kind, count in cases.items():
-        print(
-            f"  {kind:<20}{count:4} answers; only we pass {differences[kind, True]}, only they {differences[kind, False]}"
-        )
+        ours, theirs = differences[kind, True], differences[kind, False]
+        print(f"  {kind:<20}{count:4} answers, of which only we pass {ours}, and only they {theirs}")
     share, detail = differences.total() / cases.total(), f"{differences.total()} of {cases.total()}"
     yield Figure("Percent of math verdicts that differ", 100 * share, detail=detail)
 

@@ -1,4 +1,4 @@
-"""The main job on a CPU, with no account and no download: from sample pages to a recorded checkpoint that reads new ones.
+"""The main job on a CPU, with no account or download: from sample pages to a recorded model that reads new ones.
 
     python examples/demo.py [OUTPUT_DIR]
 
@@ -36,20 +36,20 @@ max_answer_tokens: 8
 learning_rate: 5.0e-5
 """
 PAGES_SOURCE = """\
-dataset_name: Pages
+dataset_name: Layouts
 adapter: mineru
-mineru_root: sources/Pages/annotations
-source_image_root: sources/Pages/pages
+mineru_root: sources/Layouts/annotations
+source_image_root: sources/Layouts/pages
 """
 PAGES_VIEW = """\
 stage: sft
-view_root: views/pages
+view_root: views/layouts
 prompt_profile: mineru2.5-2509
-include: [{tasks: [layout, text], sources: [Pages]}]
+include: [{tasks: [layout, text], sources: [Layouts]}]
 image_transform: {layout: {resize_to: 56}}
 """
 PAGES_CONFIG = """\
-train_files: data/views/pages/train
+train_files: data/views/layouts/train
 use_validation: false
 device: cpu
 steps: 200
@@ -116,14 +116,14 @@ def run_demo(shell: Shell, seed: int) -> None:
 
 def read_new_pages(shell: Shell) -> None:
     """Teach the model layouts too, and have it read a document from its pixels alone."""
-    write_annotated_pages(shell.folder / "data/sources/Pages", 300)
+    write_annotated_pages(shell.folder / "data/sources/Layouts", 300)
     truths = write_unseen_pages(shell.folder / "unseen.tif", UNSEEN_PAGES)
     for name, config in {"pages_source": PAGES_SOURCE, "pages_view": PAGES_VIEW, "pages": PAGES_CONFIG}.items():
         (shell.folder / f"{name}.yaml").write_text(config)
     shell.run("ocr-data export-source --source-config pages_source.yaml")
     shell.run("ocr-data build-view pages_view.yaml")
     shell.run("ocr-train sft --config pages.yaml --model-path models/grpo --ckpts-dir runs/pages")
-    shell.run("ocr-train parse unseen.tif --model-path models/pages --profile pages --max-new-tokens 120 --output read")
+    shell.run("ocr-train parse unseen.tif --model-path models/pages --profile layouts --max-new-tokens 120 --output read")
 
     _, *pages = map(json.loads, (shell.folder / "read/unseen.pages.jsonl").read_text().splitlines())
     table = Table("Unseen page", "Its words", "Read as", box=None)
