@@ -39,7 +39,7 @@ GRPO = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     add_options(parser)
-    parser.add_argument("--steps", type=int, default=60, help="of 32 answers each")
+    parser.add_argument("--steps", type=int, default=40, help="of 32 answers each")
     parser.add_argument("--limit", type=int, help="read only this many of the test lines")
     options = parser.parse_args()
     if not (options.output / TUNED).is_dir():
