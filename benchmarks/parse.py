@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import mkdtemp
 
 os.environ |= {"no_proxy": "127.0.0.1", "LOGURU_LEVEL": "ERROR"}
 
@@ -52,7 +53,7 @@ def cpu(work: Path) -> Iterator[Figure]:
     with server(0.05) as url:
 
         def ours() -> None:
-            result = ocr_train.parse(pdfs, work / "out", servers=url, profile="mineru2.5-pro", overwrite=True)
+            result = ocr_train.parse(pdfs, mkdtemp(dir=work), servers=url, profile="mineru2.5-pro")
             assert (result.pages, result.answers) == (TIMED_PAGES, 18 * TIMED_PAGES)
 
         def theirs() -> None:

@@ -123,7 +123,9 @@ def read_new_pages(shell: Shell) -> None:
     shell.run("ocr-data export-source --source-config pages_source.yaml")
     shell.run("ocr-data build-view pages_view.yaml")
     shell.run("ocr-train sft --config pages.yaml --model-path models/grpo --ckpts-dir runs/pages")
-    shell.run("ocr-train parse unseen.tif --model-path models/pages --profile layouts --max-new-tokens 120 --output read")
+    shell.run(
+        "ocr-train parse unseen.tif --model-path models/pages --profile layouts --max-new-tokens 120 --output read"
+    )
 
     _, *pages = map(json.loads, (shell.folder / "read/unseen.pages.jsonl").read_text().splitlines())
     table = Table("Unseen page", "Its words", "Read as", box=None)

@@ -83,10 +83,11 @@ def test_two_stage_requests_and_regions_equal_minerus(serve, tmp_path, size):
     theirs = Counter(requests)
     requests.clear()
 
-    ocr_train.parse(tmp_path / "page.png", tmp_path, servers=url, profile="mineru2.5-pro")
+    result = ocr_train.parse(tmp_path / "page.png", tmp_path, servers=url, profile="mineru2.5-pro")
 
     assert Counter(requests) == theirs
     assert len(requests) == 12
+    assert "'banner' is not read" in result.failed_pages[0].reason
     regions = json.loads((tmp_path / "page.pages.jsonl").read_text().splitlines()[1])["regions"]
     for ours, block in zip(regions, blocks, strict=True):
         assert ours["category"] == block.type.removeprefix("doc_")

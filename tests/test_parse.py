@@ -22,7 +22,7 @@ import ocr_data
 import ocr_train
 from ocr_rewards.formats import Region
 from ocr_rewards.formats.layout import LayoutBox, write_layout
-from ocr_schema import BusyError, ConfigError, StoreError, View, load_source_config, load_view_config
+from ocr_schema import BusyError, ConfigError, View, load_source_config, load_view_config
 from ocr_schema.disk import hold_lock
 from ocr_train.cli import app
 from ocr_train.cli.progress import describe
@@ -139,7 +139,7 @@ def test_a_page_is_read_by_its_layout_and_then_its_crops(parse, model, tmp_path)
     continued = write_layout([LayoutBox(100, 800, 900, 900, "text")]) + "<|txt_contd_tgt|>"
     model.trouble = lambda asked: f"{LAYOUT}\n{continued}" if "Layout" in asked["prompt"] else None
 
-    parse(profile="mineru2.5-pro")
+    assert parse(profile="mineru2.5-pro").empty_regions == 0
 
     table = "<table><tr><td>a</td><td>10</td></tr></table>"
     assert (tmp_path / "out/a.md").read_text() == f"# Page 10\n\nPage 10 Page 10\n\n{table}\n\n\\[\nx^{{10}}\n\\]\n"
@@ -194,7 +194,9 @@ def test_a_bad_answer_is_asked_for_again_at_a_rising_temperature(parse, model, t
     assert (tmp_path / "out/a.md").read_text() == "Good\n"
 
 
-@pytest.mark.parametrize("text", ["Name: " + "_" * 90, "Contents " + ". " * 60 + "7", "<tr><td></td></tr>" * 50])
+@pytest.mark.parametrize(
+    "text", ["Name: " + "_" * 90, "Contents " + ". " * 60 + "7", "<tr><td>0.00</td></tr>" * 50, "| n/a | 0 |\n" * 50]
+)
 def test_what_repeats_on_real_pages_is_no_loop(parse, model, tmp_path, text):
     save(tmp_path / "in/a.png", 10)
     model.trouble = lambda _: text
@@ -217,7 +219,7 @@ def test_a_page_that_the_model_calls_sideways_is_turned(parse, model, tmp_path, 
 
 def test_a_page_that_never_succeeds_is_listed_and_marked_and_the_command_exits_1(model, tmp_path):
     save(tmp_path / "in/a.pdf", 10, 20, 30, 40)
-    model.trouble = lambda asked: {20: f"Start {LOOP}", 30: 400, 40: ""}.get(asked["shade"])
+    model.trouble = lambda asked: {20: (f"Start {LOOP}", "length"), 30: 400, 40: ""}.get(asked["shade"])
     command = ["parse", str(tmp_path / "in"), f"--output={tmp_path}/out", f"--server={model.url}", "--profile=default"]
 
     result = CliRunner().invoke(app, [*command, "--attempts=2"])
@@ -246,6 +248,8 @@ def test_a_region_that_fails_costs_no_other_its_text_or_a_second_request(parse, 
     assert "x^{10}" in (tmp_path / "out/a.md").read_text()
     model.trouble = lambda _: None
     assert parse(profile="mineru2.5").answers == 1
+    model.trouble = lambda asked: "[Non-Text]" if "Text" in asked["prompt"] else None
+    assert parse(output="other", profile="mineru2.5").empty_regions == 3
 
 
 def test_damaged_and_encrypted_files_are_named_and_the_rest_go_on(parse, tmp_path):
@@ -286,7 +290,99 @@ def test_a_rerun_reads_only_what_is_new_or_changed_and_mixes_in_no_other_reading
     assert [(tmp_path / f"out/{name}.md").read_text() for name in "bc"] == ["Page 20\n", "Page 10\n"]
     with pytest.raises(ConfigError, match=r"another reading of .*a\.png: profile was"):
         parse(profile="lightonocr")
-    assert parse(profile="lightonocr", overwrite=True).answers == 5
+    assert [parse(profile="lightonocr", overwrite=True).answers for _ in range(2)] == [5, 0]
+
+
+def test_overwriting_loses_nothing_before_there_is_something_new(parse, model, tmp_path):
+    save(tmp_path / "in/a.png", 10)
+    parse()
+    model.trouble = lambda _: 404
+    with pytest.raises(ConfigError, match="Check --server and --model"):
+        parse(model="raeder", overwrite=True)
+    assert (tmp_path / "out/a.md").read_text() == "Page 10\n"
+
+
+def test_another_document_of_the_same_name_replaces_nothing_but_a_moved_one_is_known(parse, tmp_path):
+    save(tmp_path / "2023/report.png", 10)
+    save(tmp_path / "2024/report.png", 20)
+    parse("2023")
+    assert "would replace what was read of" in parse("2024").unreadable_files[0]
+    (tmp_path / "2023").rename(tmp_path / "moved")
+    assert (parse("moved").resumed_pages, (tmp_path / "out/report.md").read_text()) == (1, "Page 10\n")
+
+
+def test_a_document_keeps_its_files_when_a_namesake_comes_or_goes(parse, tmp_path):
+    first = save(tmp_path / "in/b.pdf", 10)
+    parse()
+    save(tmp_path / "in/b.png", 20)
+    assert parse().answers == 1
+    first.unlink()
+    assert (parse().answers, files_in(tmp_path / "out", "*.md")) == (0, {"b.md": "Page 10\n", "b.png.md": "Page 20\n"})
+
+
+def test_a_rerun_leaves_markdown_that_was_corrected_by_hand(parse, model, tmp_path, caplog):
+    save(tmp_path / "in/a.png", 10)
+    model.trouble = lambda _: 400
+    parse()
+    (tmp_path / "out/a.md").write_text("Typed in")
+    assert (parse().failed_pages, "was edited, and is left" in caplog.text) == ((), True)
+    save(tmp_path / "in/a.png", 20)
+    assert "was edited" in parse().unreadable_files[0]
+    assert (tmp_path / "out/a.md").read_text() == "Typed in"
+
+
+def test_a_damaged_record_stops_only_its_document_and_its_remedy_works(parse, tmp_path):
+    for name in "ab":
+        save(tmp_path / f"in/{name}.png", 10)
+    parse()
+    (tmp_path / "out/a.pages.jsonl").write_text("{")
+    (message,) = parse().unreadable_files
+    assert ("a.pages.jsonl is damaged" in message, parse(overwrite=True).answers) == (True, 1)
+
+
+def test_a_higher_limit_asks_again_only_for_what_was_cut_off(parse, model, tmp_path):
+    save(tmp_path / "in/a.tif", 10, 20)
+    model.trouble = lambda one: ("Pa", "length") if one["shade"] == 20 and one["max_tokens"] < 200 else None
+    assert [parse(max_new_tokens=limit, attempts=2).answers for limit in (100, 100, 200)] == [3, 0, 1]
+    assert (model.temperatures(20), (tmp_path / "out/a.md").read_text()) == ([0, 0.2, 0], "Page 10\n\nPage 20\n")
+
+
+@pytest.mark.parametrize("later", [front_matter(), "Sorry."])
+def test_a_later_attempt_with_little_or_nothing_does_not_replace_what_was_read(parse, model, tmp_path, later):
+    save(tmp_path / "in/a.png", 10)
+    model.trouble = lambda one: later if one["temperature"] else (front_matter() + "Nearly all of it", "length")
+    assert parse(profile="olmocr-2").failed_pages[0].reason == "The best of 6 answers is cut off."
+    assert (tmp_path / "out/a.md").read_text().endswith("Nearly all of it\n")
+
+
+def test_what_was_typed_into_a_form_is_shown_to_the_model(parse, model, tmp_path):
+    field = "/Subtype /Widget /FT /Tx /T (name) /V (Typed in) /DA (/Helv 24 Tf 0 g) /F 4 /Rect [10 10 190 60]"
+    objects = [
+        "/Type /Catalog /Pages 2 0 R /AcroForm << /Fields [4 0 R] /NeedAppearances true >>",
+        "/Type /Pages /Kids [3 0 R] /Count 1",
+        "/Type /Page /Parent 2 0 R /MediaBox [0 0 200 200] /Annots [4 0 R]",
+        f"/Type /Annot {field}",
+    ]
+    body = "".join(f"{number} 0 obj << {one} >> endobj\n" for number, one in enumerate(objects, 1))
+    (tmp_path / "form.pdf").write_text(f"%PDF-1.4\n{body}trailer << /Root 1 0 R >>\n%%EOF\n")
+    parse("form.pdf")
+    assert model.requests[0]["image"].getextrema()[0] < 50
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning:PIL")
+@pytest.mark.parametrize("options", [{}, {"compression": "tiff_lzw"}, {"big_tiff": True}])
+def test_a_tiff_that_is_cut_anywhere_is_named_or_read_in_full(parse, tmp_path, options):
+    first, *others = (page(shade, (8, 8)) for shade in (10, 20, 30))
+    first.save(whole := BytesIO(), "TIFF", save_all=True, append_images=others, **options)
+    (tmp_path / "in").mkdir()
+    for length in (lengths := range(whole.tell(), 0, -7)):
+        (tmp_path / f"in/{length}.tif").write_bytes(whole.getvalue()[:length])
+
+    result = parse()
+
+    named = " ".join([*result.unreadable_files, *(one.file for one in result.failed_pages)])
+    unnamed = {(tmp_path / f"out/{length}.md").read_text() for length in lengths if f"/{length}.tif" not in named}
+    assert unnamed == {"Page 10\n\nPage 20\n\nPage 30\n"}
 
 
 def test_a_users_own_markdown_is_never_replaced_unasked(parse, tmp_path):
@@ -309,8 +405,7 @@ def test_a_record_of_a_later_release_is_refused(parse, tmp_path):
     parse()
     record = tmp_path / "out/a.pages.jsonl"
     record.write_text(record.read_text().replace('"format_version":1', '"format_version":2'))
-    with pytest.raises(StoreError, match="Upgrade the toolkit"):
-        parse()
+    assert "Upgrade the toolkit" in parse().unreadable_files[0]
 
 
 def test_shards_share_out_the_documents_and_give_the_files_of_one_job(parse, tmp_path):
@@ -357,6 +452,9 @@ def test_a_model_of_crops_takes_its_layout_from_a_second_model_or_an_earlier_out
     }
     assert parse(profile="paddleocr-vl", layout_from=tmp_path / "two").answers == 5
     assert (tmp_path / "out/a.md").read_text() == (tmp_path / "two/a.md").read_text()
+    finder.trouble = lambda _: f"{LAYOUT}\n{write_layout([LayoutBox(100, 800, 900, 900, 'text')])}"
+    parse(output="two", servers=serve(finder), profile="mineru2.5", attempts=1, overwrite=True)
+    assert parse(profile="paddleocr-vl", layout_from=tmp_path / "two").answers == 1
     save(tmp_path / "in/a.png", 20)
     assert "is of another file" in parse(profile="paddleocr-vl", layout_from=tmp_path / "two").unreadable_files[0]
 

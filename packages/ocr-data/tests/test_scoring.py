@@ -207,3 +207,6 @@ def test_several_predictions_give_one_table_against_the_first(root, rows, tmp_pa
         "4 0.750 +0.250 +0.250 to +0.250 better 25.00% -25.00% -25.00% to -25.00% 100.00%",
         "4 1.000 +0.500 +0.500 to +0.500 better 0.00% -50.00% -50.00% to -50.00% 0.00%",
     ]
+    pl.DataFrame(answers(rows)).write_parquet(tmp_path / "all.parquet")
+    refused = root.run("score-predictions", "--view", "v", *flags, "--predictions", tmp_path / "all.parquet")
+    assert "would share one scored file" in refused.stderr

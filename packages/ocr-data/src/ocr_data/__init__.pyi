@@ -10,6 +10,7 @@ from .reports.view_check import validate_view as validate_view
 from .scoring.olmocr_bench import BenchmarkScore as BenchmarkScore
 from .scoring.olmocr_bench import score_olmocr_bench as score_olmocr_bench
 from .scoring.score import Scoring as Scoring
+from .scoring.score import compare_predictions as compare_predictions
 from .scoring.score import score_predictions as score_predictions
 from .sources.example import Dropped as Dropped
 from .sources.example import Example as Example

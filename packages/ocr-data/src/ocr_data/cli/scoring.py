@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -48,31 +48,20 @@ def score_predictions(
     as_json: options.Json = False,
 ) -> None:
     """Score any tool's predictions, compare them with a baseline, and write a report of the worst cases."""
+    from ocr_data.scoring.score import compare_predictions
     from ocr_data.scoring.score import score_predictions as score
     from ocr_data.units.workers import Workers
 
     if len(predictions) > 1 and (output or report):
         raise typer.BadParameter("Each of several gets its files beside it.", param_hint="--output and --report")
-    if len(predictions) > 1:
-        baseline = baseline or predictions[0]
-        predictions = [baseline, *(one for one in dict.fromkeys(predictions) if one != baseline)]
-    folding, roots = _folding(fold or (), replace or ()), options.read_processing(config).roots()
     with showing_progress() as on_progress:
-        scorings = {
-            str(one): score(
-                view,
-                one,
-                baseline=None if one == baseline and len(predictions) > 1 else baseline,
-                split=split,
-                output=output,
-                report=report,
-                worst=worst,
-                folding=folding,
-                roots=roots,
-                workers=Workers(num_workers, on_progress=on_progress),
-            )
-            for one in predictions
-        }
+        shared: dict[str, Any] = {"baseline": baseline, "split": split, "worst": worst}
+        shared |= {"folding": _folding(fold or (), replace or ()), "roots": options.read_processing(config).roots()}
+        shared["workers"] = Workers(num_workers, on_progress=on_progress)
+        if len(predictions) > 1:
+            scorings = compare_predictions(view, predictions, **shared)
+        else:
+            scorings = {"": score(view, predictions[0], output=output, report=report, **shared)}
     first, *others = scorings.values()
     if as_json:
         print_json(scorings if others else first)

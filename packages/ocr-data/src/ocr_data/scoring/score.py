@@ -49,6 +49,8 @@ logger = logging.getLogger(__name__)
 _ROWS_PER_UNIT = 1000
 
 _Unit = tuple[int, list[tuple[dict[str, Any], dict[int, Prediction]]]]
+_Kept = dict[tuple[str, ...], tuple[list[ScoredAnswer], ErrorSheet]]
+"""The baseline's scores, by the splits that they are of."""
 
 
 @dataclass(frozen=True)
@@ -100,11 +102,51 @@ def score_predictions(
     `worst` cases go beside the predictions, unless `output` and `report` say otherwise. `folding` counts only in the
     error rates and the confusions.
     """
+    return _score(view, predictions, baseline, split, output, report, worst, folding, roots, workers, {})
+
+
+def compare_predictions(
+    view: str | Path,
+    predictions: Sequence[Path],
+    *,
+    baseline: Path | None = None,
+    split: str | None = None,
+    worst: int = 48,
+    folding: Folding | None = None,
+    roots: DataRoots | None = None,
+    workers: Workers | None = None,
+) -> dict[str, Scoring]:
+    """Score several models against `baseline`, or else against the first. The result begins with that one."""
+    by_file = {predictions_file(Path(path)).resolve(): path for path in (*filter(None, [baseline]), *predictions)}
+    owners: dict[Path, Path] = {}
+    for file in by_file:
+        if (other := owners.setdefault(file.with_suffix(""), file)) != file:
+            raise ConfigError(f"{other} and {file} would share one scored file and one report. Rename one.")
+    first, *others = by_file.values()
+    score = partial(_score, split=split, output=None, report=None, worst=worst, folding=folding, roots=roots)
+    kept: _Kept = {}
+    pairs = [(first, None), *((path, first) for path in others)]
+    return {str(path): score(view, path, against, workers=workers, kept=kept) for path, against in pairs}
+
+
+def _score(
+    view: str | Path,
+    predictions: Path,
+    baseline: Path | None,
+    split: str | None,
+    output: Path | None,
+    report: Path | None,
+    worst: int,
+    folding: Folding | None,
+    roots: DataRoots | None,
+    workers: Workers | None,
+    kept: _Kept,
+) -> Scoring:
     files = [predictions_file(Path(path)) for path in (predictions, baseline) if path]
     output = Path(output or files[0].with_suffix(".scored.parquet")).absolute()
     report = Path(report or files[0].with_suffix(".report.html")).absolute()
     _check_outputs(files, output, report)
-    given, *others = map(read_predictions, files)
+    given, others = read_predictions(files[0]), files[1:]
     with settled_view(view, roots) as opened:
         check_shards_are_whole(opened)
         for file in files:
@@ -122,8 +164,11 @@ def score_predictions(
         shards = {path: own for name in splits for path, own in ids[name].items()}
         shard_of = {row_id: path for path, own in shards.items() for row_id in own}
         score_all = partial(_score_all, shards=shards, folding=folding, workers=workers or Workers())
+        if others and splits not in kept:
+            kept[splits] = score_all(read_predictions(others[0]), others[0])
+        before, edits_before = kept[splits] if others else ([], ErrorSheet())
         answers, edits = score_all(given, files[0])
-        before, edits_before = score_all(others[0], files[1]) if others else ([], ErrorSheet())
+        kept.setdefault(splits, (answers, edits))
         sheet = ScoreSheet(answers)
         comparison = sheet.compared_with(ScoreSheet(before)) if others else None
         if others and comparison is None:

@@ -41,7 +41,9 @@ _TO_UPRIGHT = {
 class PageDecoder:
     """Decodes pages in order, keeping a PDF open from one of its pages to the next."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, draws_forms: bool = False) -> None:
+        """A view does not draw what was typed into a PDF's form fields, since its stored crops must stay the same."""
+        self._draws_forms = draws_forms
         self._open_files = ExitStack()
         self._pdf: tuple[str, pypdfium2.PdfDocument] | None = None
 
@@ -64,6 +66,8 @@ class PageDecoder:
             file = self._open_files.enter_context(open_page_file(page.path))
             _check_pdf_unchanged(page._replace(pdf_page=0, width=0, height=0), file_version(page.path))
             self._pdf = page.path, self._open_files.enter_context(open_pdf(file, page.path))
+            if self._draws_forms:
+                self._pdf[1].init_forms()
         try:
             pdf_page = self._pdf[1][page.pdf_page]
             bitmap = pdf_page.render(scale=render_scale(pdf_page.get_size()), rev_byteorder=True)

@@ -4,6 +4,7 @@ import hashlib
 import math
 import os
 import re
+import struct
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -12,6 +13,7 @@ from typing import IO, NamedTuple
 import pypdfium2
 import simplejpeg
 from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL.TiffImagePlugin import TiffImageFile
 
 from ocr_schema.errors import SampleError, UnreadableImageError
 
@@ -31,6 +33,7 @@ _PNG_HEADER = re.compile(rb"\x89PNG\r\n\x1a\n\0\0\0\rIHDR(.{4})(.{4})(.*?)IDAT",
 
 # Our own limit lies between Pillow's warning and its error.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+warnings.filterwarnings("ignore", module="PIL.TiffImagePlugin")  # which name no file
 
 
 class PageImage(NamedTuple):
@@ -71,7 +74,17 @@ def read_page_file(path: str, *, checksums: bool) -> PageFile:
 def count_frames(path: str) -> int:
     """Count the pages of a TIFF, of which `read_page_file` describes the first."""
     with open_page_file(path) as file, open_image(file, path) as image:
-        return getattr(image, "n_frames", 1) if image.format == "TIFF" else 1
+        if not isinstance(image, TiffImageFile):
+            return 1
+        # Pillow takes a page whose list of tags is cut off for the last one.
+        image.seek(image.n_frames - 1)
+        order, start = "<" if image.tag_v2.prefix == b"II" else ">", image.tag_v2.offset or 0
+        count, tag_bytes, link_bytes = ("Q", 20, 8) if image.tag_v2._bigtiff else ("H", 12, 4)
+        file.seek(start)
+        (tags,) = struct.unpack(order + count, file.read(struct.calcsize(count)))
+        if file.tell() + tags * tag_bytes + link_bytes > file.seek(0, 2):
+            raise EOFError("it is cut off")
+        return image.n_frames
 
 
 def open_page_file(path: str) -> IO[bytes]:
@@ -102,7 +115,7 @@ def open_image(file: IO[bytes], path: str) -> Iterator[Image.Image]:
         raise _too_large(path) from None
     except UnidentifiedImageError:
         raise SampleError(f"{path} is not an image in one of {', '.join(_FORMATS)}. Replace it.") from None
-    except (OSError, ValueError, SyntaxError, EOFError, RuntimeError) as error:
+    except (OSError, ValueError, SyntaxError, EOFError, RuntimeError, TypeError, LookupError, struct.error) as error:
         raise SampleError(f"{path} is damaged ({error}). Replace it.") from None
 
 

@@ -29,7 +29,9 @@ def parse(
         Literal["olmocr-bench", "omnidocbench"] | None, typer.Option("--for", help="Write the files for its scorer.")
     ] = None,
     shard: Annotated[str | None, typer.Option(help="I/N: this job's share of N, with I from 0.")] = None,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Read again what --output holds.")] = False,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace what another reading left in --output.")
+    ] = False,
     as_json: AsJson = False,
     model_path: Annotated[
         str | None, option_in(_HERE, "A folder, a Hub id, or NAME:best.", show_default="$MODEL_PATH")
@@ -98,7 +100,7 @@ def parse(
         "Files that cannot be read", result.unreadable_files
     )
     if problems:
-        remedy = "The same command repeats failed requests. For bad answers, check --profile, or raise --attempts."
+        remedy = "A rerun repeats failed requests. For bad answers, see --profile, --attempts and --max-new-tokens."
         raise ocr_schema.OcrError("\n".join([*problems, *[remedy] * bool(failed)]))
 
 
@@ -109,6 +111,8 @@ def _print(result: "Parsing") -> None:
         f"Answers: {result.answers:,}, of which {result.repeated_answers:,} followed a bad one",
         *_listed("Pages without text", [f"{one.file}, page {one.page}" for one in result.empty_pages]),
     ]
+    if result.empty_regions:
+        lines.append(f"Regions without text: {result.empty_regions:,}")
     if others := ", ".join(f"{count:,} {ending or 'with no ending'}" for ending, count in result.other_files.items()):
         lines.append(f"Files that are no PDF or image: {others}")
     console().print("\n".join(lines), soft_wrap=True)

@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 
 from ocr_schema import ConfigError
 from ocr_schema.folders import list_folder
+from ocr_train.inference.asking import seed_of
 
 Benchmark = Literal["olmocr-bench", "omnidocbench"]
 
@@ -67,7 +68,7 @@ def find_documents(inputs: Sequence[Path], output: Path, benchmark: Benchmark | 
         one._replace(stem=one.name) if own[1:] and not benchmark else one for own in by_stem.values() for one in own
     ]
     _refuse_equal_stems(named, benchmark)
-    listing.documents = [one for one in named if int(one.key, 16) % shards == number]
+    listing.documents = [one for one in named if seed_of(printable(one.name)) % shards == number]
     return listing
 
 
@@ -99,5 +100,5 @@ def _refuse_equal_stems(documents: list[Document], benchmark: Benchmark | None) 
     first: dict[str, Document] = {}
     for one in documents:
         if (other := first.setdefault(one.stem, one)) is not one:
-            remedy = "Leave one out" if benchmark else "Give a folder that holds both, or parse each on its own"
+            remedy = "Leave one out" if benchmark else "Give a folder that holds both, or give each its own --output"
             raise ConfigError(printable(f"{other.path} and {one.path} would be written to the same file. {remedy}."))

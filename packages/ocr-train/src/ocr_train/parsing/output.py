@@ -19,12 +19,15 @@ from ocr_train.parsing.records import (
     DocumentRecord,
     PageRecord,
     RawAnswer,
+    checksum_of,
     lines_with_offsets,
     page_at,
     page_in,
 )
 
 WORK = ".parse"
+
+_ANSWER = b'{"answer":'
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,10 @@ class Output:
 
     def journal(self, document: Document) -> Path:
         return self.folder / WORK / f"{document.key}.jsonl"
+
+    def earlier(self, document: Document) -> Path | None:
+        """Return the file that holds the latest work on it."""
+        return next(filter(Path.exists, (self.journal(document), self.record(document))), None)
 
     def markdown(self, document: Document, page: int) -> Path:
         ending = f"_pg{page}_repeat1.md" if self.benchmark == "olmocr-bench" else ".md"
@@ -82,16 +89,11 @@ class Journal:
         self.finished: set[int] = set()
         """The pages that earlier runs read. A failed one is gone through again, with its answers."""
 
-    @property
-    def earlier(self) -> Path | None:
-        """The file that holds earlier work on this document."""
-        return next((path for path in (self._path, self._output.record(self._document)) if path.exists()), None)
-
     def load(self, path: Path) -> None:
         for offset, line in lines_with_offsets(path):
             if not line.endswith(b"\n") and path == self._path:  # a kill cut it short
                 os.truncate(path, offset)
-            elif line.startswith(b'{"answer":'):
+            elif line.startswith(_ANSWER):
                 try:
                     one = _AnswerLine.model_validate_json(line)
                 except ValidationError:
@@ -104,15 +106,13 @@ class Journal:
                 self._offsets[page.page] = offset
                 self.finished.add(page.page)
 
-    def begin(self) -> None:
-        earlier = self.earlier
-        if earlier is None or DocumentRecord.read(earlier).sha256 != self._head.sha256:
-            self._replace(self._path, [_line(self._head)])
-        elif earlier != self._path:
-            self._replace(
-                self._path,
-                chain([_line(self._head)], (line.rstrip() + b"\n" for _, line in lines_with_offsets(earlier))),
-            )
+    def begin(self, *, goes_on: bool) -> None:
+        earlier = self._output.earlier(self._document) if goes_on else None
+        is_same = earlier and DocumentRecord.read(earlier).layout_sha256 == self._head.layout_sha256
+        if not (is_same and earlier == self._path):
+            lines = (line for _, line in lines_with_offsets(earlier)) if earlier else iter(())
+            kept = (line.rstrip() + b"\n" for line in lines) if is_same else _answers_in(lines, earlier or self._path)
+            self._replace(self._path, chain([_line(self._head)], kept))
         self.load(self._path)
 
     def take_answers(self, page: int) -> dict[tuple[object, ...], RawAnswer]:
@@ -125,16 +125,16 @@ class Journal:
         self._offsets[page.page] = self._append(page)
 
     def publish(self) -> DocumentRecord:
-        outcomes = {page.page: page.outcome for page in self._pages()}
-        lists = {
-            f"{kind}_pages": tuple(n for n, own in outcomes.items() if own == kind) for kind in ("failed", "empty")
-        }
-        head = self._head.model_copy(update=lists)
+        facts = [(page.page, page.outcome, sum(one.text == "" for one in page.regions or ())) for page in self._pages()]
+        changes: dict[str, object] = {"empty_regions": sum(count for _, _, count in facts)}
+        changes |= {f"{kind}_pages": tuple(n for n, own, _ in facts if own == kind) for kind in ("failed", "empty")}
         if self._output.benchmark:
             for page in self._pages():
                 self._replace(self._output.markdown(self._document, page.page), [page.markdown.encode()])
         else:
-            self._replace(self._output.markdown(self._document, 1), _markdown(self._pages()))
+            self._replace(markdown := self._output.markdown(self._document, 1), _markdown(self._pages()))
+            changes["markdown_sha256"] = checksum_of(markdown)
+        head = self._head.model_copy(update=changes)
         self._replace(self._output.record(self._document), map(_line, chain([head], self._pages())))
         self._path.unlink()
         return head
@@ -160,6 +160,16 @@ class Journal:
 
 def _line(entry: ClosedModel) -> bytes:
     return entry.model_dump_json().encode() + b"\n"
+
+
+def _answers_in(lines: Iterable[bytes], path: Path) -> Iterator[bytes]:
+    """With another layout, each page is gone through again. A region that is the same keeps its answers."""
+    for line in lines:
+        if line.startswith(_ANSWER):
+            yield line
+        else:
+            page = page_in(line, path)
+            yield from (_line(_AnswerLine(answer=answer, page=page.page)) for answer in page.answers)
 
 
 def _markdown(pages: Iterable[PageRecord]) -> Iterator[bytes]:

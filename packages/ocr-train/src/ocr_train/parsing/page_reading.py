@@ -16,7 +16,7 @@ from ocr_train.parsing.documents import printable
 from ocr_train.parsing.pages import PageRenderer, TiffPage
 from ocr_train.parsing.reader import Memory, Reader, Result
 from ocr_train.parsing.records import DroppedRegion, Failure, PageRecord, RegionRecord
-from ocr_train.parsing.regions import markdown_of, tidy_layout
+from ocr_train.parsing.regions import UNKNOWN_TYPE, markdown_of, tidy_layout
 
 
 class _Picture:
@@ -80,6 +80,11 @@ class PageReader:
             markdown = first.content.markdown
             if earlier or self.finder:
                 regions, dropped = tidy_layout(one._replace(label=None) for one in regions or ())
+                failures += [
+                    Failure(reason=f"A region of the type {one.category!r} is not read. Name it in `layout_types`.")
+                    for one in dropped
+                    if one.reason == UNKNOWN_TYPE
+                ]
                 regions, more = await self._read_regions(regions, picture, memory)
                 markdown, failures = markdown_of(regions), failures + more
         except SampleError as error:

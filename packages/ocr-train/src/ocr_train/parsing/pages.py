@@ -39,7 +39,7 @@ class PageRenderer:
     def __init__(self) -> None:
         self._pdfium = ThreadPoolExecutor(1)  # two threads in it crash the process
         self._threads = ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS))
-        self._decoder = PageDecoder()
+        self._decoder = PageDecoder(draws_forms=True)
 
     def __enter__(self) -> Self:
         return self

@@ -82,7 +82,6 @@ def parse(
         model=models[0].identity,
         profile=models[0].profile_hash,
         layout=layout.model_and_profile if layout else None,
-        max_new_tokens=max_new_tokens,
         seed=seed,
     )
 
@@ -95,8 +94,6 @@ def parse(
         total = tally.pages + sum(work.pages for work in works)
         for reader, one in zip(readers, models, strict=True) if left else ():
             reader.predictor = one.load()
-        for work in works if overwrite else ():
-            planner.discard(work)
         read_documents(
             works, planner, page_reader, tally, lambda done: on_progress("Reading", total - left + done, total)
         )

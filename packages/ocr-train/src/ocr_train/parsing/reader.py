@@ -1,8 +1,10 @@
 """Ask one model about a part of a page as its profile says, and again until the answer is sound."""
 
+import math
+import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, get_args
+from typing import Any, NamedTuple
 
 from ocr_rewards.formats import FormatError, Frame, LabelFormat, Page, label_format
 from ocr_rewards.loops import Loop, runaway_loops
@@ -14,12 +16,14 @@ from ocr_train.inference.asking import LOST_MARKUP, Predictor, Question, seed_of
 from ocr_train.parsing.records import Fault, RawAnswer
 
 _TEMPERATURE_STEPS = 5
+_CELL = re.compile(r"</t[dh]>|\|")
 _NO_TEXT = "[Non-Text]"  # MinerU's answer to a region without any
 _REASONS: dict[Fault, str] = {
     "format": "breaks its format",
     "sideways": "calls the page sideways",
     "cut_off": "is cut off",
     "loop": "loops",
+    "empty": "is empty",
 }
 
 
@@ -81,7 +85,10 @@ class Reader:
         for attempt in range(self._attempts):
             cut, key = self.cut(task, box, rotation), (task, box, rotation, attempt)
             temperature = min(1, sum(result.rotation == rotation for _, result in tried) / _TEMPERATURE_STEPS)
-            if known := memory.known.get(key):
+            known, limit = memory.known.get(key), self._manners[task].question.max_new_tokens
+            if known and known.finish_reason == "length" and (known.max_new_tokens or math.inf) < (limit or math.inf):
+                known = None
+            if known:
                 text, finish_reason, is_whole = known.text, known.finish_reason, True
             else:
                 assert self.predictor is not None
@@ -92,10 +99,18 @@ class Reader:
                     break
                 text, finish_reason, is_whole = answer.text, answer.finish_reason, answer.keeps_special_tokens
             content, fault = self._judge(task, cut, text, finish_reason)
+            if not (fault or _size(content)) and any(_size(one.content) for own, one in tried if own != "sideways"):
+                fault = "empty"  # an earlier attempt has shown that there is something to read
             if fault == "format" and not is_whole and self._manners[task].format.tokens:
                 failure = LOST_MARKUP
                 break
-            said = {"temperature": temperature, "text": text, "finish_reason": finish_reason, "fault": fault}
+            said: dict[str, Any] = {
+                "temperature": temperature,
+                "text": text,
+                "finish_reason": finish_reason,
+                "fault": fault,
+            }
+            said["max_new_tokens"] = known.max_new_tokens if known else limit
             memory.used.append(RawAnswer(task=task, box=box, rotation=rotation, attempt=attempt, **said))
             if not known:
                 memory.keep(memory.used[-1])
@@ -105,7 +120,10 @@ class Reader:
             rotation = (rotation + content.rotation_correction) % 360
         if not tried:
             return Result(Page(""), rotation, failure)
-        fault, best = min(tried, key=lambda one: get_args(Fault).index(one[0]))
+        # The coolest that has read a fair part, since a hot one may be long with nonsense.
+        upright = [one for one in tried if one[0] != "sideways"] or tried
+        most = max(_size(result.content) for _, result in upright)
+        fault, best = next(one for one in upright if 2 * _size(one[1].content) >= most)
         count = f"The best of {len(tried)} answers" if len(tried) > 1 else "The answer"
         return best._replace(failure=failure or f"{count} {_REASONS[fault]}.")
 
@@ -120,22 +138,25 @@ class Reader:
             named = (one._replace(category=self._categories.get(one.category, one.category)) for one in content.regions)
             content = content._replace(regions=tuple(named))
         written = "" if task == "layout" else content.markdown if task == "page" else parsed.text
-        loops = [loop for loop in runaway_loops(written) if loop.has_words]
+        is_cut_off = finish_reason == "length"
+        # Real tables have equal rows, and a model that loops in a table does not close it.
+        loops = [
+            one for one in runaway_loops(written) if one.has_words and (is_cut_off or not _CELL.search(2 * one.unit))
+        ]
         faults: dict[Fault, object] = {
             "sideways": content.rotation_correction,
             "loop": loops,
-            "cut_off": finish_reason == "length",
+            "cut_off": is_cut_off,
             "format": not parsed.keeps_format,
         }
         fault = next((name for name, is_found in faults.items() if is_found), None)
-        return content._replace(markdown=_without_repeats(written, loops).strip()), fault
+        return content._replace(markdown=_without_repeats(written, loops if is_cut_off else []).strip()), fault
 
 
 def _manner(profile: Profile, task: Task, max_new_tokens: int | None) -> _Manner:
     prompt = [{"role": "system", "content": profile.system_prompt}] if profile.system_prompt else []
     prompt.append({"role": "user", "content": render_prompt(prompt_template(profile, task), task)})
     own_limit = profile.decoding[task].max_new_tokens if task in profile.decoding else None
-    limit = min(filter(None, (own_limit, max_new_tokens)), default=None)
     options, penalties = profile.processor.get(task, {}), profile.penalties.get(task, Penalties())
     try:
         own_format = label_format(profile.target_serialization[task], profile.label_template.get(task))
@@ -143,8 +164,12 @@ def _manner(profile: Profile, task: Task, max_new_tokens: int | None) -> _Manner
         raise ConfigError(f"The profile's label format for {task}: {error}") from None
     if task not in own_format.tasks:
         raise ConfigError(f"{profile.target_serialization[task]} is no format for {task}. Correct the profile.")
-    question = Question(prompt, [], task, options, limit, penalties=penalties)
+    question = Question(prompt, [], task, options, max_new_tokens or own_limit, penalties=penalties)
     return _Manner(question, own_format, CropRule.of(profile, task))
+
+
+def _size(content: Page) -> int:
+    return len(content.markdown) or len(set(content.regions or ()))
 
 
 def _without_repeats(text: str, loops: list[Loop]) -> str:

@@ -1,5 +1,6 @@
 """What `parse` stores of a document: a line that says what was read and by whom, and then a line for each page."""
 
+import hashlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal, Self
@@ -12,10 +13,9 @@ from ocr_schema.closed_model import ClosedModel
 from ocr_schema.stored import Stored, parse_stored
 
 SUFFIX = ".pages.jsonl"
-REMEDY = "Remove that file, and its document is read again."
+REMEDY = "Remove it and its Markdown, or pass --overwrite, and the document is read again."
 
-Fault = Literal["format", "sideways", "cut_off", "loop"]
-"""What is wrong with an answer, from the least harmful."""
+Fault = Literal["sideways", "loop", "cut_off", "format", "empty"]
 
 
 class Reading(ClosedModel):
@@ -26,7 +26,6 @@ class Reading(ClosedModel):
     """A hash."""
     layout: str | None = None
     """The same two, for another model that found the regions."""
-    max_new_tokens: int | None = None
     seed: int = 0
 
     @property
@@ -38,6 +37,7 @@ class DocumentRecord(Stored):
     format_version: int = 1
     source: str
     """Its path, from the folder that was given."""
+    path: str
     sha256: str
     size_bytes: int
     modified_ns: int
@@ -47,6 +47,10 @@ class DocumentRecord(Stored):
     reading: Reading
     failed_pages: tuple[int, ...] = ()
     empty_pages: tuple[int, ...] = ()
+    empty_regions: int = 0
+    layout_sha256: str | None = None
+    """Of the pages in the earlier output that gave the regions."""
+    markdown_sha256: str | None = None
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -61,6 +65,7 @@ class RawAnswer(ClosedModel):
     """The model saw this part of the page, turned back by so many degrees."""
     attempt: int
     temperature: float
+    max_new_tokens: int | None
     text: str
     finish_reason: str | None
     fault: Fault | None
@@ -113,6 +118,11 @@ class PageRecord(ClosedModel):
     """In reading order. None if the model gives none."""
     dropped_regions: tuple[DroppedRegion, ...] = ()
     answers: tuple[RawAnswer, ...] = ()
+
+
+def checksum_of(path: str | Path) -> str:
+    with Path(path).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def lines_with_offsets(path: Path) -> Iterator[tuple[int, bytes]]:

@@ -31,6 +31,8 @@ class Parsing(ClosedModel):
     failed_pages: tuple[ListedPage, ...]
     empty_pages: tuple[ListedPage, ...]
     """The model found no text on these."""
+    empty_regions: int
+    """Regions of text, tables or formulas that came back with none."""
     unreadable_files: tuple[str, ...]
     """A message for each."""
     other_files: dict[str, int]
@@ -44,11 +46,13 @@ class Tally:
     pages: int = 0
     answers: int = 0
     repeated_answers: int = 0
+    empty_regions: int = 0
     failed_pages: list[ListedPage] = field(default_factory=list)
     empty_pages: list[ListedPage] = field(default_factory=list)
 
     def add(self, document: Document, record: DocumentRecord) -> None:
         self.documents, self.pages = self.documents + 1, self.pages + record.pages
+        self.empty_regions += record.empty_regions
         self.empty_pages += [ListedPage(file=printable(document.path), page=page) for page in record.empty_pages]
 
     def result(self, model: str, output_dir: Path, resumed_pages: int, other_files: Mapping[str, int]) -> Parsing:

@@ -4,11 +4,10 @@ import asyncio
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AsyncExitStack, aclosing
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
-from ocr_schema.errors import SampleError
+from ocr_schema.errors import SampleError, StoreError
 from ocr_schema.images.headers import PageImage
 from ocr_train.inference.asking import seed_of
 from ocr_train.inference.tasks import run_to_end, work_through
@@ -16,10 +15,9 @@ from ocr_train.parsing.documents import Document, printable
 from ocr_train.parsing.output import Journal
 from ocr_train.parsing.page_reading import PageReader
 from ocr_train.parsing.pages import PageRenderer, TiffPage
-from ocr_train.parsing.plan import Planner, Work
+from ocr_train.parsing.plan import Layout, Planner, Work
 from ocr_train.parsing.reader import Memory
-from ocr_train.parsing.records import PageRecord, RawAnswer, lines_with_offsets, page_at
-from ocr_train.parsing.regions import UNKNOWN_TYPE
+from ocr_train.parsing.records import PageRecord, RawAnswer, page_at
 from ocr_train.parsing.result import ListedPage, Tally
 
 _logger = logging.getLogger(__name__)
@@ -42,7 +40,7 @@ class _Opened:
     journal: Journal
     pages: Sequence[PageImage | TiffPage]
     checksum: str
-    layouts: tuple[Path, list[int]] | None
+    layout: Layout | None
 
 
 @dataclass
@@ -60,7 +58,6 @@ class _Flow:
     tally: Tally
     on_progress: Callable[[int], None]
     pages_done: int = 0
-    unknown_types: set[str] = field(default_factory=set)
 
     async def run(self, works: Sequence[Work]) -> None:
         def turns() -> Iterator[tuple[_Job, int]]:
@@ -87,7 +84,7 @@ class _Flow:
             keep = partial(self._keep, opened.journal, number)
             seed = seed_of(self.planner.reading.seed, opened.checksum, number)
             memory = Memory(seed, opened.journal.take_answers(number), keep)
-            layout = page_at(opened.layouts[1][number - 1], opened.layouts[0]) if opened.layouts else None
+            layout = page_at(opened.layout.offsets[number - 1], opened.layout.record) if opened.layout else None
             page = await self.page_reader.read(self.renderer, opened.pages[number - 1], number, memory, layout)
             opened.journal.add_page(page)
             self._note(job.work.document, page)
@@ -100,20 +97,16 @@ class _Flow:
             if len(pages := await self.renderer.list_pages(work.document.path)) != work.pages:
                 raise SampleError(f"{work.document.path} has changed since the start. Run the command again.")
             return await asyncio.to_thread(self._begin, work, pages)
-        except SampleError as error:
+        except (SampleError, StoreError) as error:
             self.tally.unreadable_files.append(printable(str(error)))
             self.planner.output.stand_in_for(work.document)
             self._count(work.pages_left)
             return None
 
     def _begin(self, work: Work, pages: Sequence[PageImage | TiffPage]) -> _Opened:
-        head, layouts = self.planner.head_of(work), None
-        if path := self.planner.layout_record(work.document):
-            layouts = path, [offset for offset, _ in lines_with_offsets(path)]
-            if len(layouts[1]) != work.pages:
-                raise SampleError(f"{path} lacks pages. Remove it, and parse {work.document.path} there again.")
-        (journal := Journal(self.planner.output, work.document, head)).begin()
-        return _Opened(journal, pages, head.sha256, layouts)
+        head = self.planner.head_of(work, layout := self.planner.layout_of(work.document))
+        (journal := Journal(self.planner.output, work.document, head)).begin(goes_on=work.goes_on)
+        return _Opened(journal, pages, head.sha256, layout)
 
     def _keep(self, journal: Journal, page: int, answer: RawAnswer) -> None:
         journal.add_answer(page, answer)
@@ -127,8 +120,4 @@ class _Flow:
             self.tally.failed_pages.append(ListedPage(file=file, page=page.page, reason=reason))
             if len(self.tally.failed_pages) <= _EARLY_WARNINGS:  # a wrong profile must not cost a night
                 _logger.warning("%s, page %d: %s", file, page.page, reason)
-        for name in {one.category for one in page.dropped_regions if one.reason == UNKNOWN_TYPE} - self.unknown_types:
-            self.unknown_types.add(name)
-            if len(self.unknown_types) <= _EARLY_WARNINGS:
-                _logger.warning("Regions of the type %r are not read. Name it in the profile's `layout_types`.", name)
         self._count(1)
