@@ -24,7 +24,7 @@ PAGE = """
 #page(paper: "us-letter", margin: 0.65in, columns: 2)[
   #set par(justify: true)
   = Page {number}
-  #lorem(850)
+  #lorem(700)
 ]
 """
 
