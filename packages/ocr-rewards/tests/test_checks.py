@@ -46,6 +46,7 @@ def test_compat_gives_olmocr_s_verdicts(golden):
         (r"So $x^{2}$ holds.", {"type": "math", "math": "x^2"}, True),
         (r"\[ x = 1, y = 2 \]", {"type": "math", "math": "x=1"}, True),
         ("$x^3$", {"type": "math", "math": "x^2"}, False),
+        ("$x^1 + y$", {"type": "math", "math": "x_1 + y"}, False),
         ("$x$", {"type": "math", "math": "x", "ignore_dollar_delimited": True}, False),
         (PROSE, {"type": "format", "text": "upper", "format": "bold"}, True),
         (PROSE, {"type": "format", "text": "upper", "format": "italic"}, False),

@@ -4,10 +4,11 @@ import re
 from contextlib import suppress
 
 from ocr_rewards.formats import FormatError
-from ocr_rewards.formats.latex import SCRIPTS, read_latex
+from ocr_rewards.formats.latex import read_latex
 
 _BRACKETS = ((r"\(", r"\)"), (r"\[", r"\]"))
 _DOLLARS = (("$$", "$$"), ("$", "$"))
+_LAST_SUPERSCRIPT = re.compile(r"\^(?=\{\n[^{}]*+\}\n\Z)")
 _STROKES = re.compile(r"(?:root|rows|bar|underline|vec)\{")
 """KaTeX draws these with no glyph."""
 
@@ -25,14 +26,20 @@ def delimited_formulas(page: str, *, dollars: bool) -> set[str]:
     return found
 
 
+def accepted_glyphs(latex: str) -> set[str]:
+    """A superscript at the end is no glyph's neighbour, so olmOCR takes a subscript for it too."""
+    glyphs = glyphs_of(latex)
+    return {glyphs, _LAST_SUPERSCRIPT.sub("_", glyphs)}
+
+
 def glyphs_of(latex: str) -> str:
-    """Return one a line, with no font, no stroke, and no difference between raised and lowered. Empty if too deep."""
+    """Return one a line, with no font and no stroke. Empty if too deep."""
     glyphs, is_stroke = [], []
     with suppress(FormatError):
         for token in read_latex(latex):
             if token.endswith("{") and token not in ("{", "}{"):
                 is_stroke.append(bool(_STROKES.fullmatch(token)))
-                glyphs += [] if is_stroke[-1] else ["script{" if token in SCRIPTS else token]
+                glyphs += [] if is_stroke[-1] else [token]
             elif not (token == "}" and is_stroke and is_stroke.pop()):
                 glyphs.append(token.rpartition(" ")[2])
     return "".join(f"\n{glyph}" for glyph in glyphs) + "\n" * bool(glyphs)

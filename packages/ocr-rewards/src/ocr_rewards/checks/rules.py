@@ -7,7 +7,7 @@ from typing import Any
 
 from rapidfuzz import fuzz
 
-from ocr_rewards.checks.glyphs import glyphs_of
+from ocr_rewards.checks.glyphs import accepted_glyphs
 from ocr_rewards.checks.grid import HEADING_DIRECTIONS, STEPS, Grid
 from ocr_rewards.checks.markup import has_footnote, has_format
 from ocr_rewards.checks.output import Output
@@ -82,8 +82,8 @@ def _matching(query: str, grid: Grid, max_diffs: int) -> list[int]:
 
 def _math(check: Check, output: Output) -> bool:
     if output.compat:
-        glyphs = glyphs_of(check["math"])
-        return any(glyphs in formula for formula in output.glyphs[not check.get("ignore_dollar_delimited")])
+        drawn = output.glyphs[not check.get("ignore_dollar_delimited")]
+        return any(glyphs in formula for glyphs in accepted_glyphs(check["math"]) for formula in drawn)
     expected = read_true_formula(check["math"])
     formulas = output.bracketed_formulas if check.get("ignore_dollar_delimited") else output.formulas
     return any(_holds(formula, expected) for formula in formulas)
