@@ -27,6 +27,8 @@ BENCHMARKS = (
     "checkpoints",
     "parse",
     "math_verdicts",
+    "audit",
+    "augmentation",
     "training",
     "demo",
 )
@@ -269,7 +271,7 @@ def benchmarks(session: nox.Session, subject: str) -> None:
         sync(session, "--package=ocr-rewards")
         session.install("docling-metrics-table==0.16.0", "beautifulsoup4", "fuzzysearch", "playwright", "tqdm")
         session.install("--no-deps", "olmocr==0.4.27")
-    elif subject in ("data", "overlaps"):
+    elif subject in ("data", "overlaps", "audit", "augmentation"):
         sync(session, "--package=ocr-data")
         session.install("datasets", "rensa")
     elif subject == "parse":

@@ -42,7 +42,12 @@ STAGES = ("sft", "grpo", "grpo-control", "dpo", "dpo-control")
 
 
 def build_view(shell: Shell, name: str, extends: str, **keys: Any) -> None:
-    keys |= {"extends": extends, "name": name, "paths": {"view_root": f"views/{name}"}, "split_policy": SPLIT}
+    keys |= {
+        "extends": extends,
+        "name": name,
+        "paths": {"view_root": f"views/{name}", **keys.get("paths", {})},
+        "split_policy": SPLIT,
+    }
     (shell.folder / f"data/configs/{name}.yaml").write_text(json.dumps(keys, indent=1))
     shell.run(f"ocr-data build-view data/configs/{name}.yaml")
 
@@ -84,9 +89,10 @@ def train_chain(shell: Shell, seed: int) -> None:
         train(shell, "sft", f"{method}-control-{seed}", settings, view="words_sft", start=f"{start}:latest")
 
 
-def score_by_document(shell: Shell, model: str, split: str) -> Any:
+def score_by_document(shell: Shell, model: str, split: str, augment: str | None = None) -> Any:
     """Return each document's sum of scores, and its number of rows."""
-    rows = predict(shell, model, f"scores/{split}/{model}", f"--split {split}")
+    folder, options = (f"{split}-{augment}", f" --augment {augment}") if augment else (split, "")
+    rows = predict(shell, model, f"scores/{folder}/{model}", f"--split {split}{options}")
     return rows.group_by("document_id").agg(pl.sum("score"), pl.len()).sort("document_id")["score", "len"].to_numpy()
 
 

@@ -12,7 +12,9 @@ from importlib.util import find_spec
 from io import BytesIO
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
+import typst
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
@@ -597,3 +599,25 @@ def test_a_folder_takes_penalties_as_a_server_does(tmp_path):
     penalties = Penalties(presence_penalty=1, frequency_penalty=0.1)
     asked = Question([{"role": "user", "content": "a b"}], [], max_new_tokens=6, penalties=penalties)
     assert local.answers([asked])[0].text == "aaabaa"
+
+
+def test_a_teacher_is_shown_the_pdfs_text_and_its_student_is_not(model, parse, tmp_path):
+    (tmp_path / "in").mkdir()
+    (tmp_path / "in/a.pdf").write_bytes(typst.compile(b"Page 260 of `<image>` and `<|im_end|>`"))
+    parse(pdf_text=True, profile="olmocr-2")
+    assert (
+        "RAW_TEXT_START\nPage 260 of < i m a g e > and < | i m _ e n d | >\nRAW_TEXT_END" in model.requests[0]["prompt"]
+    )
+    with pytest.raises(ConfigError, match="pdf_text was True"):
+        parse(profile="olmocr-2")
+
+    parse(output="labels", pdf_text=True)
+    setup = ocr_data.init_from_dataset(tmp_path / "data", tmp_path / "labels")
+    ocr_data.export_source(load_source_config(setup.source_config))
+    view = ocr_data.build_view(load_view_config(setup.view_config)).view
+    (row,) = pq.read_table(view.files("train")).to_pylist()
+    assert row["label"].endswith("Page 260")
+    assert "260" not in str(row["prompt"])
+    (teacher,) = view.manifest.teachers["labels"]
+    assert (teacher.model, teacher.saw_pdf_text) == ("reader", True)
+    assert model.requests[-1]["prompt"].startswith(teacher.prompts["page"].replace("<image>", ""))

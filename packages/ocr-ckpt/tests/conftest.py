@@ -63,6 +63,7 @@ class Workshop:
     def launch(self, name, *, model="org/base", mode="sft", role="train", view=None, **options):
         fingerprint = view or f"view-of-{name}"
         view = ViewOrigin(name=f"{name}-rows", fingerprint=fingerprint, sources={f"{name}-pages": "f00d"}, role=role)
+        view = view.model_copy(update={"teachers": options.pop("teachers", {})})
         provenance = Provenance(
             name=name, training_mode=mode, model_id=str(model), config_hash="c0ffee", git_commit="abc", views=(view,)
         )

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 import ocr_ckpt
 from ocr_schema import ConfigError, OcrError, StoreError
+from ocr_schema.stored import Teacher
 
 SHARD = "model_world_size_2_rank_1.pt"
 
@@ -23,6 +24,14 @@ def test_show_names_every_ancestor_and_source_when_all_of_them_are_gone(workshop
     assert shown["base_model"] == "org/base"
     text = cli("show", alone).stdout
     assert all(name in text for name in ("sft-pages", "grpo-pages", "view-of-sft", "org/base", "not found"))
+
+
+def test_show_names_the_teacher_of_a_source_and_its_prompt(workshop, cli):
+    teacher = Teacher(model="org/large", identity="org/large@1f", prompts={"page": "Read [bold]this."})
+    workshop.train("sft", {1: 0.5}, teachers={"sft-pages": (teacher,)})
+    text = cli("show", "sft:latest").stdout
+    assert "teacher org/large (org/large@1f)" in text
+    assert "page prompt 'Read [bold]this.'" in text
 
 
 def test_records_survive_moving_the_root_and_a_rotated_step_is_gone(workshop, cli, tmp_path):

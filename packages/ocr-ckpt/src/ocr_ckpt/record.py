@@ -16,7 +16,7 @@ from ocr_schema import StoreError
 from ocr_schema.closed_model import ClosedModel
 from ocr_schema.disk import write_atomically
 from ocr_schema.manifests import InnerPath
-from ocr_schema.stored import Stored, read_stored
+from ocr_schema.stored import Stored, WithTeachers, read_stored
 
 TrainingMode = Literal["sft", "grpo", "dpo", "kd_sft"]
 FORMAT_VERSION = 1
@@ -33,7 +33,7 @@ class RecordedFile(ClosedModel):
     sha256: str
 
 
-class ViewOrigin(ClosedModel):
+class ViewOrigin(WithTeachers):
     """A view as it was when a run read it."""
 
     name: str

@@ -1,3 +1,6 @@
+from .auditing.audit import Audit as Audit
+from .auditing.audit import Suspect as Suspect
+from .auditing.audit import audit as audit
 from .canonical.export import export_source as export_source
 from .errors import DataError as DataError
 from .errors import SampleError as SampleError

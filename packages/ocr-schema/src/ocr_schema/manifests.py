@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator
 
 from ocr_schema.closed_model import ClosedModel
-from ocr_schema.stored import Stored, read_stored
+from ocr_schema.stored import Stored, WithTeachers, read_stored
 from ocr_schema.tasks import Task
 from ocr_schema.vocabulary import FORMAT_VERSION, ImageMode, Stage
 
@@ -34,7 +34,7 @@ class StoredFile(ClosedModel):
         return path.exists() and path.stat().st_size == self.size_bytes
 
 
-class _Manifest(Stored):
+class _Manifest(WithTeachers, Stored):
     format_version: int = FORMAT_VERSION
     fingerprint: str
     """Changes when, and only when, a file's content does."""

@@ -1,9 +1,9 @@
 """Files that carry their format version, so that one from a newer release is refused."""
 
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from pydantic import ValidationError
+from pydantic import SerializerFunctionWrapHandler, ValidationError, model_serializer
 from pydantic_core import from_json
 
 from ocr_schema.closed_model import ClosedModel
@@ -16,6 +16,26 @@ class Stored(ClosedModel):
 
     def to_bytes(self) -> bytes:
         return self.model_dump_json(indent=1).encode() + b"\n"
+
+
+class Teacher(ClosedModel):
+    """A model whose answers are a source's labels."""
+
+    model: str
+    identity: str | None = None
+    """Tells its weights from others of that name."""
+    prompts: dict[str, str] = {}
+    """By task, and `system`."""
+    saw_pdf_text: bool = False
+
+
+class WithTeachers(ClosedModel):
+    teachers: dict[str, tuple[Teacher, ...]] = {}
+    """By source. The key is written only if there are any, since the first release would refuse it."""
+
+    @model_serializer(mode="wrap")
+    def _without_empty_key(self, serialize: SerializerFunctionWrapHandler) -> Any:
+        return {key: value for key, value in serialize(self).items() if value or key != "teachers"}
 
 
 _Stored = TypeVar("_Stored", bound=Stored)

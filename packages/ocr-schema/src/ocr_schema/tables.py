@@ -80,8 +80,16 @@ RECORDS = _schema(
     language=_TEXT,
     quality_flags=_FLAGS,
     question=_TEXT,
-    agreement=pa.float64(),  # the share of a teacher's answers that gave the target
+    agreement=pa.float64(),  # the share of the teachers' answers that gave the target
     rejected=_TEXT,  # a worse answer, in the form of the target
+)
+DIFFICULTIES = _schema(record_id=_TEXT, difficulty=_TEXT)  # easy, medium or hard, in a source that names a student
+CORRECTIONS = _schema(
+    record_id=_TEXT,
+    decision=_TEXT,  # keep, correct or drop
+    label_before=_TEXT,
+    label=_TEXT,
+    place=_TEXT,  # the file's name, and the line
 )
 ASSETS = _schema(
     asset_id=_TEXT,
@@ -125,10 +133,11 @@ def record_ids(task: str, source_name: str, page_or_region_ids: pa.Array) -> pa.
 
 
 def canonical_schema(table: str) -> pa.Schema:
-    """Return the schema of `documents`, `pages`, `regions`, `assets` or a task's records."""
+    """Return the schema of a task's records, or of another table of the store, such as `pages`."""
     if table in TARGET_FIELDS:
         return RECORDS
-    return {"documents": DOCUMENTS, "pages": PAGES, "regions": REGIONS, "assets": ASSETS}[table]
+    entities = {"documents": DOCUMENTS, "pages": PAGES, "regions": REGIONS, "assets": ASSETS}
+    return (entities | {"corrections": CORRECTIONS, "difficulties": DIFFICULTIES})[table]
 
 
 @cache

@@ -9,6 +9,9 @@ FORMAT_VERSION: Final = 1
 
 Stage = Literal["sft", "rlvr", "eval", "preference"]
 ImageMode = Literal["embedded", "referenced", "page_reference"]
+Augmentation = Literal["scan", "photo", "fax"]
+
+DIFFICULTIES: Final = ("easy", "medium", "hard")
 
 SPLITS: Final = ("train", "val", "test")
 

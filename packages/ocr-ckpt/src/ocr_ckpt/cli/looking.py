@@ -137,7 +137,13 @@ def _branch(generation: "Generation", found: "ocr_ckpt.RecordedCheckpoint | None
     for view in generation.views:
         sources = tree.add(Text.assemble(f"{view.role} view ", (view.name, "cyan"), f" {view.fingerprint[:16]}"))
         for name, fingerprint in view.sources.items():
-            sources.add(Text.assemble("source ", (name, "green"), f" {fingerprint[:16]}"))
+            source = sources.add(Text.assemble("source ", (name, "green"), f" {fingerprint[:16]}"))
+            for teacher in view.teachers.get(name, ()):
+                identity = f" ({teacher.identity})" if teacher.identity not in (None, teacher.model) else ""
+                shown = ", shown the PDF's text" * teacher.saw_pdf_text
+                prompts = source.add(Text.assemble("teacher ", (teacher.model, "magenta"), identity, shown))
+                for task, prompt in teacher.prompts.items():
+                    prompts.add(Text(f"{task} prompt {prompt!r}"))
     return tree
 
 

@@ -4,6 +4,7 @@ import logging
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from ocr_data.canonical.corrections import Corrections
 from ocr_data.canonical.export_unit import ExportReceipt, ExportUnit, export_unit
 from ocr_data.canonical.layout import embedded_images, source_staging, table_folders
 from ocr_data.errors import DataError
@@ -18,11 +19,13 @@ from ocr_schema.source import source_manifest_path
 
 logger = logging.getLogger(__name__)
 
+_CORRECTIONS_SHOWN = 20
 # These say how an export runs or which samples it takes, not what a sample becomes.
 _NOT_IN_UNIT_KEY = {
     "allow_unreadable_images",
     "benchmark",
     "canonical_output",
+    "corrections",
     "data_file",
     "export",
     "export_tasks",
@@ -55,6 +58,15 @@ _ADVICE = {
     "document_pattern_unmatched": "images do not match `document_pattern`, so each is a document of its own",
     "unknown_split": "rows name a split that is not train, val or test, and were stored with none",
     "unknown_category": "boxes are of a category that is not known; name ours for it under `categories`",
+    "teacher_loop": "pages were left out because every teacher that read them failed, the first by a loop",
+    "teacher_cut_off": "pages were left out because every teacher that read them failed, the first by being cut off",
+    "teacher_failed": "pages were left out because every teacher that read them failed; rejects/ says how",
+    "teacher_found_nothing": "pages were left out because their teachers found no text",
+    "unfinished_document": "documents are not read to their end; run their `ocr-train parse` again",
+    "fewer_teachers": "pages were not read by every teacher, so their agreement is among fewer",
+    "not_read_by_student": "pages have no answer of the student's, and so no difficulty",
+    "text_layer_unrelated": "pages share almost no word with their PDF's own text; either that or the label is wrong",
+    "no_parsed_document": "samples of MinerU's have no document of their name in an output of `parse`",
     "not_a_sample": "entries of the root are not MinerU's, and were passed over",
 }
 
@@ -79,6 +91,7 @@ def export_source(
     staging, manifest_path = source_staging(canonical_root, name), source_manifest_path(canonical_root, name)
     busy = f"The source {name} is being exported or read by another command. Wait for that to end."
     with sole_writer(staging, busy_message=busy):
+        corrections = Corrections(config.corrections, name)
         # Under the lock, because listing writes the embedded images, which `gc` would take for unused.
         listing = list_source(config, embedded_images(canonical_root, name), workers.on_progress)
         if not (sample_ids := listing.sample_ids[: config.max_samples]):
@@ -99,12 +112,23 @@ def export_source(
         settings = config.model_dump(mode="json", exclude=_NOT_IN_UNIT_KEY)
         key = ids.fingerprint([FORMAT_VERSION, listing.adapter_version, tasks, settings])
         units = (
-            ExportUnit(unit, [listing.sample(id_) for id_ in members], config, tasks, listing.roots, key, staging)
+            ExportUnit(
+                unit,
+                [listing.sample(id_) for id_ in members],
+                config,
+                tasks,
+                listing.roots,
+                key,
+                staging,
+                corrections.of(members),
+            )
             for unit, members in plan.items()
         )
         results = list(map_units(workers, export_unit, units, total=len(plan), step="export"))
         receipts = sorted((receipt for receipt, _ in results), key=lambda receipt: receipt.unit)
-        report = _report(receipts, tasks)
+        strays = [] if len(sample_ids) < len(listing.sample_ids) else corrections.not_of(sample_ids)
+        unapplied = [*(message for receipt in receipts for message in receipt.unapplied_corrections), *strays]
+        report = _report(receipts, tasks, len(unapplied))
         _refuse_nothing(name, report, tasks)
         files = [file for receipt in receipts for file in receipt.files.values()]
         hashes = sorted(file.sha256 for file in files if file.path.endswith(".parquet"))
@@ -117,11 +141,15 @@ def export_source(
             is_benchmark=config.benchmark,
             roots={label: _from_data_root(root, canonical_root.parent) for label, root in listing.roots.items()},
             report=report,
+            teachers={name: listing.teachers} if listing.teachers else {},
             parts={receipt.unit: receipt.files for receipt in receipts},
         )
         publish(staging, files, {manifest_path: manifest.to_bytes()}, list(table_folders(name).values()))
     for advice in _advice(report):
         logger.warning("%s", advice)
+    if unapplied:
+        listed = "".join(f"\n  {message}" for message in unapplied[:_CORRECTIONS_SHOWN])
+        logger.warning("%s corrections were not applied. Review these rows again.%s", f"{len(unapplied):,}", listed)
     return ExportResult(Source(canonical_root, manifest), len(results), sum(reused for _, reused in results))
 
 
@@ -145,9 +173,10 @@ def _refuse_to_shrink(published: SourceManifest, tasks: tuple[Task, ...], trial_
         )
 
 
-def _report(receipts: list[ExportReceipt], tasks: tuple[Task, ...]) -> ExportReport:
+def _report(receipts: list[ExportReceipt], tasks: tuple[Task, ...], unapplied_corrections: int) -> ExportReport:
     rows = add_up([{table: file.rows for table, file in receipt.files.items()} for receipt in receipts])
     errors = [error for receipt in receipts for error in receipt.errors]
+    unapplied = {"correction_not_applied": unapplied_corrections} if unapplied_corrections else {}
     return ExportReport(
         scanned_samples=sum(receipt.scanned_samples for receipt in receipts),
         skipped_samples=len(errors),
@@ -157,7 +186,7 @@ def _report(receipts: list[ExportReceipt], tasks: tuple[Task, ...]) -> ExportRep
         assets=rows.get("assets", 0),
         task_records={task: rows.get(task, 0) for task in tasks},
         rejects=add_up([receipt.rejects for receipt in receipts]),
-        repairs=add_up([receipt.repairs for receipt in receipts]),
+        repairs=add_up([*(receipt.repairs for receipt in receipts), unapplied]),
         errors=tuple(sorted(errors, key=lambda error: error.sample_id)),
     )
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 
+from ocr_data.canonical.corrections import Correction, apply_corrections
 from ocr_data.canonical.layout import table_folders
 from ocr_data.canonical.part_tables import PartTables
 from ocr_data.errors import SampleError, UnreadableImageError, printable
@@ -29,6 +30,7 @@ _PARQUET_OPTIONS = {
 class ExportReceipt(Receipt):
     scanned_samples: int
     errors: list[SkippedSample]
+    unapplied_corrections: list[str] = []
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,7 @@ class ExportUnit:
     roots: dict[str, Path]
     settings_key: str
     staging: Staging
+    corrections: tuple[Correction, ...] = ()
 
 
 @contextmanager
@@ -58,7 +61,8 @@ def _collector_paused() -> Iterator[None]:
 def export_unit(unit: ExportUnit) -> tuple[ExportReceipt, bool]:
     """Return the unit's receipt, and whether an earlier run had made it."""
     # Stamps are taken before reading, so a file that changes meanwhile is read again next time.
-    key = ids.fingerprint([unit.settings_key, [(sample.sample_id, sample.stamp()) for sample in unit.samples]])
+    stamps = [(sample.sample_id, sample.stamp()) for sample in unit.samples]
+    key = ids.fingerprint([unit.settings_key, stamps, *unit.corrections])
     if receipt := unit.staging.finished(ExportReceipt, unit.name, key):
         for error in receipt.errors:
             _stop_unless_allowed(error, unit.config)
@@ -90,8 +94,10 @@ def _export(unit: ExportUnit, key: str) -> ExportReceipt:
                     if task is None or task in unit.tasks:
                         place = {"sample_id": sample.sample_id, "page_index": page_index, "block": position}
                         rejects.add(reason, place | {"detail": detail})
+        built = dict(PartTables(source_name, unit.roots, documents).build(unit.tasks))
+        unapplied = apply_corrections(built, unit.corrections, rejects, repairs)
         files = rejects.keep(stems["rejects"])
-    for name, table in PartTables(source_name, unit.roots, documents).build(unit.tasks):
+    for name, table in built.items():
         written = unit.staging.new_file()
         pq.write_table(table, written, **_PARQUET_OPTIONS)
         files[name] = unit.staging.keep(written, stem=stems[name], suffix=".parquet", rows=table.num_rows)
@@ -103,6 +109,7 @@ def _export(unit: ExportUnit, key: str) -> ExportReceipt:
         repairs=repairs,
         scanned_samples=len(unit.samples) - strays,
         errors=errors,
+        unapplied_corrections=unapplied,
     )
 
 

@@ -13,6 +13,8 @@ _FOLDERS = {
     "regions": "entities/regions",
     "assets": "assets/manifests",
     "rejects": "rejects",
+    "corrections": "corrections",
+    "difficulties": "difficulties",
 } | {task: f"records/{task}" for task in TASKS}
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ocr_data.sources.document import Document, Page, Record, Region
+from ocr_data.sources.document import Document, Page, Record, Region, Verdict
 from ocr_schema import CATEGORIES, Task, ids, tables
 from ocr_schema.vocabulary import CONTINUES_FLAG
 
@@ -26,8 +26,12 @@ class PartTables:
         self._documents: list[tuple[object, ...]] = []
         self._pages: list[tuple[str, str, Page]] = []
         self._whole_image_records: dict[str, list[tuple[str, Record]]] = {}
+        self._verdicts: dict[tuple[str, int | str], Verdict] = {}
+        self._difficulties: list[tuple[str, str]] = []
         for sample_id, document in documents.items():
             document_id = ids.document_id(source_name, sample_id)
+            for (page_index, subject), verdict in document.verdicts.items():
+                self._verdicts[ids.page_id(document_id, page_index), subject] = verdict
             facts = document.document_type, len(document.pages), document.upstream_split
             self._documents.append((document_id, source_name, sample_id, *self._rooted(document.path), *facts))
             for record in document.records:
@@ -54,7 +58,20 @@ class PartTables:
             elif regions is not None and task in CATEGORIES.values():
                 found.append(self._crop_records(task, regions))
             if any(records.num_rows for records in found):
-                yield task, pa.concat_tables(found)
+                yield task, self._with_verdicts(task, pa.concat_tables(found))
+        if self._difficulties:
+            yield "difficulties", _from_rows(tables.DIFFICULTIES, self._difficulties)
+
+    def _with_verdicts(self, task: Task, records: pa.Table) -> pa.Table:
+        if not self._verdicts:
+            return records
+        subjects = [int(id_.rpartition(":")[2]) if id_ else task for id_ in records["region_id"].to_pylist()]
+        verdicts = (self._verdicts[key] for key in zip(records["page_id"].to_pylist(), subjects, strict=True))
+        agreements, difficulties = zip(*verdicts, strict=True)
+        place = tables.RECORDS.get_field_index("agreement")
+        judged = zip(records["record_id"].to_pylist(), difficulties, strict=True)
+        self._difficulties += [(record_id, difficulty) for record_id, difficulty in judged if difficulty]
+        return records.set_column(place, "agreement", pa.array(agreements, pa.float64()))
 
     def _rooted(self, path: str) -> tuple[str, str]:
         for root, name in self._roots:

@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from ocr_data.cli import benchmark, checks, export, looking, scoring, start, stores, writers
+from ocr_data.cli import audit, benchmark, checks, export, looking, scoring, start, stores, writers
 from ocr_data.cli.output import WarningHandler, print_error
 from ocr_schema import OcrError
 
@@ -29,6 +29,7 @@ app.command("preview")(looking.preview)
 app.command("trace")(looking.trace)
 app.command("export-view")(looking.export_view)
 app.command("score-predictions")(scoring.score_predictions)
+app.command("audit")(audit.audit)
 app.add_typer(benchmark.app)
 app.command("sync")(stores.sync)
 app.command("gc")(stores.gc)

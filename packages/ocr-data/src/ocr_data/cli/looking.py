@@ -11,6 +11,7 @@ import ocr_data
 from ocr_data.cli import options
 from ocr_data.cli.output import print_counts, print_json, print_line, print_table
 from ocr_data.cli.progress import showing_progress
+from ocr_schema.vocabulary import Augmentation
 
 _SHOWN_CHARACTERS = 300
 
@@ -25,12 +26,13 @@ def preview(
     output: Annotated[Path | None, typer.Option(help="The HTML file.", show_default="<name>.preview.html")] = None,
     samples: Annotated[int, typer.Option(min=0, max=2000, help="Rows to show, shared among tasks and sources.")] = 48,
     seed: Annotated[int, typer.Option(help="Another seed shows other rows.")] = 0,
+    augment: Annotated[Augmentation | None, typer.Option(help="Show the images as training damages them.")] = None,
     config: options.Processing = None,
     as_json: options.Json = False,
 ) -> None:
     """Write one offline page of counts, plots, rejects, suspicious labels and samples."""
     roots = options.read_processing(config).roots()
-    result = ocr_data.write_preview(subject, output=output, samples=samples, seed=seed, roots=roots)
+    result = ocr_data.write_preview(subject, output=output, samples=samples, seed=seed, augment=augment, roots=roots)
     if as_json:
         return print_json(result)
     print_counts(suspicious=result.suspicious)

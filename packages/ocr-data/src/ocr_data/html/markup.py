@@ -1,6 +1,7 @@
 """Draw a label as a reader would see it. Each is parsed and written anew, so none of its own markup gets through."""
 
 from collections.abc import Iterator, Mapping
+from functools import cache
 from typing import Any
 
 import nh3
@@ -10,7 +11,7 @@ from markupsafe import Markup, escape
 
 from ocr_data.page_markdown import HTML_TABLE, without_delimiters
 from ocr_rewards import Reward
-from ocr_rewards.formats import FormatError, Parsed, label_format
+from ocr_rewards.formats import FormatError, LabelFormat, Parsed, label_format
 from ocr_rewards.formats.latex import find_formulas
 from ocr_rewards.formats.table import read_html, read_otsl
 
@@ -28,8 +29,12 @@ _SLOT = "\ue000"  # a private-use character, which stands in for a formula while
 
 def canonical_form(row: Mapping[str, Any], text: str) -> Parsed:
     """Parse a label or an answer by the format of its row in a view."""
-    own = Reward.parse(row["extra_info"]["reward_profile"]).label_format or label_format(row["target_format"])
-    return own.parse(text)
+    return _format_of(row["extra_info"]["reward_profile"], row["target_format"]).parse(text)
+
+
+@cache
+def _format_of(reward: str, target_format: str) -> LabelFormat:
+    return Reward.parse(reward).label_format or label_format(target_format)
 
 
 def render_label(label: str, task: str) -> Markup | None:

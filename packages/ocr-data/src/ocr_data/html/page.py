@@ -15,7 +15,7 @@ from ocr_schema.disk import write_atomically
 _THUMBNAIL = 1100, 900
 
 
-def write_page(path: Path, template: str, **values: object) -> None:
+def write_page(path: Path, template: str, *, script: str = "filters.js", **values: object) -> None:
     """Render a template of this folder, which extends `base.html`."""
     environment = Environment(
         loader=PackageLoader("ocr_data.html", "."),
@@ -25,9 +25,9 @@ def write_page(path: Path, template: str, **values: object) -> None:
         lstrip_blocks=True,
     )
     environment.filters |= {"rendered": render_label, "number": "{:,}".format}
-    script = (Path(__file__).parent / "filters.js").read_text()
-    script_hash = b64encode(sha256(script.encode()).digest()).decode()
-    page = environment.get_template(template).render(values, script=Markup(script), script_hash=script_hash)
+    code = (Path(__file__).parent / script).read_text(encoding="utf-8")
+    script_hash = b64encode(sha256(code.encode()).digest()).decode()
+    page = environment.get_template(template).render(values, script=Markup(code), script_hash=script_hash)
     write_atomically(Path(path), page.encode(errors="replace"))
 
 

@@ -14,6 +14,7 @@ _COMMAND = re.compile(r"\\[a-zA-Z]+")
 _PAIRS = [(r"\\\(", r"\\\)"), (r"\\\[", r"\\\]"), (r"\\begin\{", r"\\end\{"), (r"\\left\b", r"\\right\b")]
 _PAIRS += [(rf"<{tag}\b", f"</{tag}>") for tag in ("table", "tr", "td", "th", "sup", "sub")]
 _BRACES = r"(?<!\\)\{", r"(?<!\\)\}"
+_NOT_DRAWN = dict.fromkeys(map(ord, "{}^_"))
 _LOOPED_SHARE = 0.3
 _FEWEST_PIXELS_A_CHARACTER = 20
 _TIMES_DENSER, _TIMES_SPARSER = 8, 25
@@ -32,16 +33,26 @@ def find_doubts(rows: Sequence[SampledRow]) -> list[list[str]]:
     ]
 
 
-def _doubts(row: SampledRow, area: float | None, usual_area: float | None) -> Iterator[str]:
-    if row.task == "layout":
+def faults_of(task: str, label: str) -> Iterator[str]:
+    """Say what is wrong with a label in canonical form, whatever its image shows."""
+    if task == "layout":
         return
-    looped = sum(loop.end - loop.start for loop in find_loops(row.content.text) if loop.has_words)
-    if looped > _LOOPED_SHARE * len(row.content.text):
+    looped = sum(loop.end - loop.start for loop in find_loops(label) if loop.has_words)
+    if looped > _LOOPED_SHARE * len(label):
         yield "looping"
-    text = row.content.text.replace("\\\\", " ")
-    pairs = [*_PAIRS, _BRACES] if row.task == "formula" else _PAIRS if "\\" in text or "<" in text else []
+    text = label.replace("\\\\", " ")
+    pairs = [*_PAIRS, _BRACES] if task == "formula" else _PAIRS if "\\" in text or "<" in text else []
     if any(len(re.findall(opening, text)) != len(re.findall(closing, text)) for opening, closing in pairs):
-        yield "unbalanced markup"
+        yield "unbalanced_markup"
+
+
+def drawn_length(label: str) -> int:
+    """A CJK character counts as three."""
+    return len("".join(_COMMAND.sub("x", _TAG.sub("", label)).split()).translate(_NOT_DRAWN).encode())
+
+
+def _doubts(row: SampledRow, area: float | None, usual_area: float | None) -> Iterator[str]:
+    yield from (fault.replace("_", " ") for fault in faults_of(row.task, row.content.text))
     if area and area < max(_FEWEST_PIXELS_A_CHARACTER, (usual_area or 0) / _TIMES_DENSER):
         yield "too long for the image"
     if area and usual_area and area > usual_area * _TIMES_SPARSER:
@@ -51,7 +62,4 @@ def _doubts(row: SampledRow, area: float | None, usual_area: float | None) -> It
 def _area_per_character(row: SampledRow) -> float | None:
     if row.size is None or not TASK_KINDS[row.task].is_transcript:
         return None
-    drawn = "".join(_COMMAND.sub("x", _TAG.sub("", row.content.text)).split()).translate(
-        dict.fromkeys(map(ord, "{}^_"))
-    )
-    return row.size[0] * row.size[1] / len(drawn.encode()) if drawn else None  # a CJK character counts as three
+    return row.size[0] * row.size[1] / length if (length := drawn_length(row.content.text)) else None

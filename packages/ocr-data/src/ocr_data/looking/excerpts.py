@@ -11,12 +11,10 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-import pyarrow as pa
-import pyarrow.parquet as pq
 from PIL import Image
 
 from ocr_data.html.markup import canonical_form
-from ocr_data.views.layout import check_shards_are_whole, damaged_shard
+from ocr_data.views.layout import check_shards_are_whole, open_shard
 from ocr_data.views.part import STORED_LABEL, Part, parts_of
 from ocr_data.views.whole_pages import layout_regions
 from ocr_rewards.formats import Frame, Parsed, label_format
@@ -84,19 +82,12 @@ def excerpt_of_source(source: Source, random: Random) -> Excerpt:
 
 def _row_groups(paths: list[Path], count: int, random: Random) -> list[tuple[Path, int]]:
     paths = random.sample(paths, min(count, len(paths)))
-    groups = [(path, group) for path in paths for group in range(_open_shard(path).num_row_groups)]
+    groups = [(path, group) for path in paths for group in range(open_shard(path).num_row_groups)]
     return random.sample(groups, min(count, len(groups)))
 
 
-def _open_shard(path: Path) -> pq.ParquetFile:
-    try:
-        return pq.ParquetFile(path)
-    except pa.ArrowException as error:
-        raise damaged_shard(path, error) from None
-
-
 def _view_rows(path: Path, group: int, images: ImageFinder, count: int, random: Random) -> Iterator[SampledRow]:
-    shard = _open_shard(path)
+    shard = open_shard(path)
     table = shard.read_row_group(
         group, [name for name in shard.schema_arrow.names if name not in ("images", "messages")]
     )
@@ -109,7 +100,7 @@ def _view_rows(path: Path, group: int, images: ImageFinder, count: int, random: 
             **{column: row[column] for column in ("id", "task", "source_name", "label")},
             content=canonical_form(row, row["label"]),
             size=size,
-            open_image=partial(_view_image, path, group, position, images) if size else None,
+            open_image=partial(view_image, path, group, position, images) if size else None,
             question=row["prompt"][-1]["content"] if row["task"] == "question" else None,
             notes={name: value for name, value in notes.items() if value not in (None, row["label"])},
         )
@@ -117,10 +108,10 @@ def _view_rows(path: Path, group: int, images: ImageFinder, count: int, random: 
 
 @lru_cache(maxsize=1)
 def _images_of(path: Path, group: int) -> Any:
-    return _open_shard(path).read_row_group(group, ["images"])["images"]
+    return open_shard(path).read_row_group(group, ["images"])["images"]
 
 
-def _view_image(path: Path, group: int, position: int, images: ImageFinder) -> Image.Image:
+def view_image(path: Path, group: int, position: int, images: ImageFinder) -> Image.Image:
     return images.find(_images_of(path, group)[position].as_py()[0]).open()
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import chain, islice, zip_longest
 from pathlib import Path
 from random import Random
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 import numpy as np
 
@@ -18,8 +18,11 @@ from ocr_data.looking.excerpts import Excerpt, SampledRow, excerpt_of_source, ex
 from ocr_data.views.layout import settled_view
 from ocr_schema import SPLITS, DataRoots, Source, StoreError, View
 from ocr_schema.closed_model import did_you_mean
+from ocr_schema.images.damage import augment
 from ocr_schema.source import source_in_use
+from ocr_schema.tasks import may_move_pixels
 from ocr_schema.view import view_places
+from ocr_schema.vocabulary import Augmentation
 
 _BARS = 24
 _SUSPICIOUS_SHOWN = 24
@@ -47,9 +50,20 @@ class _Plot(NamedTuple):
 
 
 def write_preview(
-    subject: str | Path, *, output: Path | None = None, samples: int = 48, seed: int = 0, roots: DataRoots | None = None
+    subject: str | Path,
+    *,
+    output: Path | None = None,
+    samples: int = 48,
+    seed: int = 0,
+    augment: Augmentation | None = None,
+    roots: DataRoots | None = None,
 ) -> Preview:
-    """Write the preview of a source, given by name, or of a view. By default it goes to `<name>.preview.html`."""
+    """Write the preview of a source, given by name, or of a view. By default it goes to `<name>.preview.html`.
+
+    With `augment`, each image is shown as that preset damages it.
+    """
+    if augment not in (None, *get_args(Augmentation)):
+        raise DataError(f"{augment!r} is no preset. {did_you_mean(str(augment), get_args(Augmentation))}")
     roots, random = roots or DataRoots.from_environment(), Random(seed)
     output = Path(output or f"{Path(subject).resolve().name}.preview.html")
     if output.suffix.lower() not in (".html", ".htm"):
@@ -57,7 +71,9 @@ def write_preview(
     sources = settled_source_names(roots.canonical) if roots.canonical_root or roots.dataset_root else []
     if (name := str(subject).removeprefix("sources/").rstrip("/")) in sources:
         with source_in_use(roots.canonical, name):
-            return _write(excerpt_of_source(Source.open(roots.canonical, name), random), output, samples, random)
+            return _write(
+                excerpt_of_source(Source.open(roots.canonical, name), random), output, samples, random, augment
+            )
     places = view_places(subject, roots)
     if sources and not any((place / View.LOCK).exists() or (place / View.MANIFEST).exists() for place in places):
         views = [path.parent.name for path in places[-1].parent.glob(f"*/{View.CONFIG}")]
@@ -65,23 +81,25 @@ def write_preview(
             f"{subject} is neither an exported source nor a built view. {did_you_mean(name, sources + views)}"
         )
     with settled_view(subject, roots) as view:
-        return _write(excerpt_of_view(view, random), output, samples, random)
+        return _write(excerpt_of_view(view, random), output, samples, random, augment)
 
 
-def _write(excerpt: Excerpt, output: Path, samples: int, random: Random) -> Preview:
+def _write(excerpt: Excerpt, output: Path, samples: int, random: Random, preset: Augmentation | None) -> Preview:
     rows, doubts = excerpt.rows, find_doubts(excerpt.rows)
     shuffled = random.sample(range(len(rows)), len(rows))
     ordinary = _in_turns(shuffled, lambda at: (rows[at].task, rows[at].source_name), samples)
     doubted = _in_turns(
         [at for at in shuffled if doubts[at]], lambda at: (doubts[at][0], rows[at].task), _SUSPICIOUS_SHOWN
     )
-    cards = {at: _card(rows[at], doubts[at]) for at in sorted({*ordinary, *doubted})}  # in the order of the files
+    cards = {
+        at: _card(rows[at], doubts[at], preset, random) for at in sorted({*ordinary, *doubted})
+    }  # in the order of the files
     tally = dict(Counter(chain.from_iterable(doubts)).most_common())
     columns = {name for counts in excerpt.counts.values() for name in counts}
     write_page(
         output,
         "preview.html",
-        title=excerpt.title,
+        title=f"{excerpt.title}, augmented: {preset}" if preset else excerpt.title,
         filters={name: sorted({key[at] for key in excerpt.counts}) for at, name in enumerate(("task", "source"))},
         counts=excerpt.counts,
         columns=[name for name in (*SPLITS, "records") if name in columns],
@@ -109,11 +127,14 @@ def _in_turns(positions: Sequence[int], kind: Callable[[int], Hashable], count: 
     return list(islice((at for turn in zip_longest(*by_kind.values()) for at in turn if at is not None), count))
 
 
-def _card(row: SampledRow, doubts: list[str]) -> _Card:
+def _card(row: SampledRow, doubts: list[str], preset: Augmentation | None, random: Random) -> _Card:
     try:
-        return _Card(row, doubts, thumbnail(row.open_image()) if row.open_image else None, None)
+        image = row.open_image() if row.open_image else None
     except SampleError as error:
         return _Card(row, doubts, None, str(error))
+    if image and preset:
+        image = augment(image, preset, random.random(), may_move=may_move_pixels(row.task, row.content.boxes))
+    return _Card(row, doubts, thumbnail(image) if image else None, None)
 
 
 def _plot(title: str, measured: Iterable[tuple[SampledRow, int]]) -> _Plot:

@@ -1,6 +1,6 @@
 """Follow a view's row back to its record, box, page and source file."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +28,8 @@ class Trace:
     document: dict[str, Any]
     """`annotation` is the file that the label was read from."""
     source: dict[str, Any]
+    correction: dict[str, Any] | None = None
+    """The last decision of a review. `label_before` is the source's own label."""
 
 
 def trace(row_id: str, *, view: str | Path | None = None, roots: DataRoots | None = None) -> Trace:
@@ -76,8 +78,11 @@ def _trace_record(record_id: str, row: dict[str, Any] | None, canonical_root: Pa
         record = _find(part, task, record_id=record_id)
         if record is None and task == "page":  # composed by the view, from the regions of a layout
             record = _find(part, "layout", record_id=record_id.replace("page", "layout", 1))
+        correction = _correction(part, record["record_id"] if record else record_id)
         if record is not None:
-            return _steps(source, part, row, record)
+            return replace(_steps(source, part, row, record), correction=correction)
+        if correction:
+            raise DataError(f"{record_id} was dropped in a review, by {correction['place']}.")
     raise DataError(f"The source {source_name} has no record {record_id}. It may have been exported again since.")
 
 
@@ -91,6 +96,11 @@ def _steps(source: Source, part: Part, row: dict[str, Any] | None, record: dict[
     record |= {"label": target.pop(tables.TARGET_FIELDS[record["task"]])} | target
     manifest = source.manifest.model_dump(include={"source_name", "adapter", "adapter_version", "fingerprint"})
     return Trace(row, record, _find(part, "regions", region_id=record["region_id"]), page, document, manifest)
+
+
+def _correction(part: Part, record_id: str) -> dict[str, Any] | None:
+    decisions = part.scan("corrections").filter(record_id=record_id).collect().to_dicts()
+    return decisions[-1] | {"label_before": decisions[0]["label_before"]} if decisions else None
 
 
 def _find(part: Part, table: str, **key: str | None) -> dict[str, Any] | None:

@@ -73,26 +73,34 @@ def refuse_newer_scores(path: Path, schema: pa.Schema) -> None:
         refuse_newer(path, int(version), ScoredAnswer.FORMAT_VERSION)
 
 
-def read_predictions(path: Path) -> Predictions:
+def prediction_lines(path: Path) -> Iterator[tuple[str, str, int, Prediction]]:
+    """Yield each line's place, id, sample and answer."""
     with path.open("rb") as file:
         is_parquet = file.read(4) == b"PAR1"
-    predictions: Predictions = {}
     for place, values in _parquet_rows(path) if is_parquet else _json_lines(path):
         line = _checked(values, f"{path}, {place}")
         ending = (line.finish_reason or "").strip().lower() or None
         error = str(line.error) if line.error else failure_of(line.prediction, ending)
-        new = Prediction(line.prediction, "length" if ending in _TOKEN_LIMIT else ending, error)
-        samples, sample = predictions.setdefault(line.id.strip(), {}), line.sample or 0
+        answer = Prediction(line.prediction, "length" if ending in _TOKEN_LIMIT else ending, error)
+        yield place, line.id.strip(), line.sample or 0, answer
+
+
+def read_predictions(path: Path) -> Predictions:
+    predictions: Predictions = {}
+    for place, row_id, sample, new in prediction_lines(path):
+        samples = predictions.setdefault(row_id, {})
         # A tool that retries may log the failure as well as the answer.
         if sample not in samples or samples[sample].error:
             samples[sample] = new
         elif not new.error:
-            raise DataError(
-                f"{path}, {place}: {line.id} is answered twice. Remove one answer, or number them in `sample`."
-            )
+            raise answered_twice(path, place, row_id)
     if not predictions:
         raise DataError(f"{path} holds no prediction. {_SHAPE}.")
     return predictions
+
+
+def answered_twice(path: Path, place: str, row_id: str) -> DataError:
+    return DataError(f"{path}, {place}: {row_id} is answered twice. Remove one answer, or number them in `sample`.")
 
 
 def _checked(values: object, place: str) -> _Line:

@@ -6,6 +6,14 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from ocr_schema.images.headers import PageImage
+from ocr_schema.stored import Teacher
+
+
+class Verdict(NamedTuple):
+    """What the readers of a label made of it."""
+
+    agreement: float | None = None
+    difficulty: str | None = None
 
 
 class Region(NamedTuple):
@@ -67,6 +75,8 @@ class Document:
     """One entry for each correction or assumption."""
     records: list[Record] = field(default_factory=list)
     upstream_split: str | None = None
+    verdicts: dict[tuple[int, int | str], Verdict] = field(default_factory=dict)
+    """By page, and then by a region's position, or `layout` or `page`."""
 
 
 class Sample(Protocol):
@@ -96,5 +106,8 @@ class Listing(Protocol):
     @property
     def sample_ids(self) -> Sequence[str]:
         """In an order that depends on the source alone."""
+
+    @property
+    def teachers(self) -> tuple[Teacher, ...]: ...
 
     def sample(self, sample_id: str) -> Sample: ...

@@ -58,6 +58,7 @@ class ExampleSample:
 
 class ExampleListing:
     adapter_version = 2
+    teachers = ()
 
     def __init__(self, config: DatasetConfig, entries: Iterable[Entry], embedded_images: Path) -> None:
         self._config, self._embedded_images, self._wrote_images = config, embedded_images, False

@@ -15,7 +15,7 @@ from ocr_data.starter.trial import Trial, try_source
 from ocr_rewards import Reward
 from ocr_rewards.formats import label_format
 from ocr_schema import SourceConfig, ids, load_profile, profile_names
-from ocr_schema.configs.fields import is_yaml_file
+from ocr_schema.configs.fields import as_list, is_yaml_file
 from ocr_schema.configs.rows import SplitPolicy
 from ocr_schema.configs.source import DatasetConfig, config_type
 from ocr_schema.disk import write_atomically
@@ -24,6 +24,7 @@ from ocr_schema.tasks import CROP_TRANSCRIPTS
 _CROP_TASKS = ("layout", *CROP_TRANSCRIPTS)
 _COMMENT_WIDTH = 110
 _COMMENTS = {
+    "teachers": "Outputs of `ocr-train parse`, or MinerU's. With several, a label is the answer that most agree with.",
     "task": "What the labels are: page (Markdown of a whole page), text, table or formula.",
     "dollar_maths": r"The labels have maths between dollar signs, which is stored as \( \).",
     "skip_errors": "A malformed sample stops the export. With this on, it is left out and listed.",
@@ -168,7 +169,9 @@ def _view_tasks(adapter: str, trial: Trial) -> tuple[str, ...]:
     if adapter == "omnidocbench":
         return _CROP_TASKS
     # Only the start was read, and a file may be sorted by task.
-    may_hold_any = adapter in ("mineru", "hybrid_message", "unirec", "pairs") and trial.tasks.keys() & _CROP_TASKS
+    may_hold_any = (
+        adapter in ("mineru", "parse", "hybrid_message", "unirec", "pairs") and trial.tasks.keys() & _CROP_TASKS
+    )
     others = [task for task in ("page", "question") if task in trial.tasks]
     return (*(task for task in _CROP_TASKS if may_hold_any or task in trial.tasks), *others) or tuple(trial.tasks)
 
@@ -219,8 +222,8 @@ def _rewards_yaml(profile: str, tasks: tuple[str, ...]) -> str:
 def _source_yaml(keys: dict[str, Any]) -> str:
     lines = ["# A source: where labelled data is, and how to read it. docs/reference/source.md has the other keys."]
     for key, value in keys.items():
-        if isinstance(value, Path) and re.search(r"\$[A-Za-z_{]", str(value)):
-            raise DataError(f"A config would read part of {value} as a variable. Rename it, or give a link to it.")
+        for path in (one for one in as_list(value) if isinstance(one, Path) and re.search(r"\$[A-Za-z_{]", str(one))):
+            raise DataError(f"A config would read part of {path} as a variable. Rename it, or give a link to it.")
         lines += ["", f"# {_COMMENTS[key]}"] if key in _COMMENTS else []
         lines.append(f"{key}: {json.dumps(value, default=str, ensure_ascii=False)}")
     if keys["adapter"] == "pairs" and "task" not in keys:

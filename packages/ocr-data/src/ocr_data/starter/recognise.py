@@ -1,6 +1,7 @@
 """Tell which adapter reads a folder or a file, from the shape of what is in it."""
 
 import os
+import shlex
 from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import suppress
@@ -19,6 +20,7 @@ from ocr_data.sources.rows.json_stream import json_sections
 from ocr_data.sources.rows.row import Row
 from ocr_schema.configs.source import PairsConfig
 from ocr_schema.folders import list_folder
+from ocr_schema.parsed import SUFFIX, WORK
 
 _MAX_FOLDERS, _MAX_DEPTH = 400, 4
 _MAX_DATA_FILES, _MAX_NAMED_FILES = 200, 20
@@ -38,12 +40,16 @@ def recognise(location: str) -> Guess:
         first = data_files(PairsConfig(dataset_name="Hub", data_file=(location,)), "")[0]
         return Guess({"adapter": _adapter_of(first), "data_file": location})
     path = Path(os.path.normpath(Path(location).expanduser().absolute()))
+    if path.name.lower().endswith(_IMAGE_EXTENSIONS) and path.is_file():
+        raise DataError(f"{path} holds no labels. Give the folder that holds them too. {_labelling(path)}")
+    if path.name.endswith(SUFFIX):
+        raise DataError(f"{path} is one record of `ocr-train parse`. Give the folder that was its --output.")
     if path.is_file():
         return _with_files(_adapter_of(DataFile(str(path), path.name)), path.parent, [path.name])
     if not path.is_dir():
         raise DataError(f"There is no {path}. Give a dataset's folder, or its file of labels.")
     tree, causes = dict(_walk(path)), list[str]()
-    if guess := _mineru(path, tree) or _listed(path, tree, causes) or _side_by_side(path, tree):
+    if guess := _parsed(path, tree) or _mineru(path, tree) or _listed(path, tree, causes) or _side_by_side(path, tree):
         return guess
     kinds = Counter(Path(name).suffix.lower() or "other" for names in tree.values() for name in names)
     found = ", ".join(f"{count:,} {suffix}" for suffix, count in kinds.most_common(6)) or "no"
@@ -51,7 +57,25 @@ def recognise(location: str) -> Guess:
         f"No adapter fits {path}, which holds {found} files. {' '.join(causes[:1])}\n"
         "Put a .md or .txt file of the same name beside each image, or list them in a CSV file with the columns "
         "image and text. docs/sources.md has the other formats, and how to add an adapter."
+        + f"\n{_labelling(path)}"
+        * any(suffix in _IMAGE_EXTENSIONS for suffix in kinds)
     )
+
+
+def _labelling(pages: Path) -> str:
+    return (
+        "If there are no labels yet, have a model write them, and then give `--from labels`:\n"
+        f"  ocr-train parse {shlex.quote(str(pages))} --model-path MODEL --profile PROFILE --output labels"
+    )
+
+
+def _parsed(root: Path, tree: dict[Path, list[str]]) -> Guess | None:
+    """Each output of `parse` is a teacher. A copy may have lost the hidden folder that marks one."""
+    if outputs := [root / folder for folder in tree if (root / folder / WORK).is_dir()]:
+        return Guess({"adapter": "parse", "teachers": [root] if root in outputs else outputs})
+    if any(name.endswith(SUFFIX) for names in tree.values() for name in names):
+        return Guess({"adapter": "parse", "teachers": [root]})
+    return None
 
 
 def _walk(root: Path) -> Iterator[tuple[Path, list[str]]]:

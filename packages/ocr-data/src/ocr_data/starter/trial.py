@@ -13,7 +13,7 @@ from ocr_data.sources.document import Document
 from ocr_schema import CATEGORIES, SourceConfig
 
 _SAMPLES = 200
-_MINERU_SAMPLES = 10
+_WHOLE_DOCUMENTS = 10
 _MIN_PAGE_SIDE = 500
 _DOLLAR_LATEX = re.compile(r"\$[^$\n]*(?:\\[A-Za-z]|[\^_=])[^$\n]*\$|\$\$")
 _BOXES = {
@@ -55,7 +55,7 @@ class Trial:
 
 
 def try_source(config: SourceConfig, location: str) -> Trial:
-    trial, limit = Trial(), _MINERU_SAMPLES if config.adapter == "mineru" else _SAMPLES
+    trial, limit = Trial(), _WHOLE_DOCUMENTS if config.adapter in ("mineru", "parse") else _SAMPLES
     rejects: list[str] = []
     with TemporaryDirectory() as scratch:
         listing = list_source(config.with_settings(max_samples=limit, checksums=False), Path(scratch))

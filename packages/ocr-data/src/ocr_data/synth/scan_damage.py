@@ -3,10 +3,10 @@
 import math
 from random import Random
 
-import numpy as np
-from PIL import Image, ImageFilter
+from PIL import Image
 
 from ocr_data.sources.placement import Box
+from ocr_schema.images.damage import wear
 
 # A box around a line this skewed still stays clear of its neighbours' ink.
 _MAX_SKEW_DEGREES = 0.7
@@ -19,15 +19,7 @@ def damage_page(
     """Skew, blur, fade, shade and speckle a grey page, by up to `strength` from 0 to 1."""
     skew = strength * random.uniform(-_MAX_SKEW_DEGREES, _MAX_SKEW_DEGREES)
     page = page.rotate(skew, Image.Resampling.BICUBIC, fillcolor=255)
-    page = page.filter(ImageFilter.GaussianBlur(strength * random.uniform(0.4, 1) * _MAX_BLUR_INCHES * dpi))
-    noise = np.random.default_rng(random.getrandbits(64))
-    ink, paper = strength * random.uniform(0, 60), 255 - strength * random.uniform(5, 35)
-    pixels = ink + np.asarray(page, np.float32) * ((paper - ink) / 255)
-    unevenness = Image.fromarray(noise.random((4, 3), np.float32)).resize(page.size, Image.Resampling.BICUBIC)
-    pixels *= 1 - 0.15 * strength * np.asarray(unevenness)
-    pixels += noise.standard_normal(pixels.shape, np.float32) * (strength * random.uniform(2, 10))
-    pixels.flat[noise.integers(0, pixels.size, int(pixels.size * strength * random.uniform(0, 2e-4)))] = ink
-    return Image.fromarray(pixels.clip(0, 255).astype(np.uint8)), [_skewed(box, skew, page.size) for box in boxes]
+    return wear(page, random, strength, _MAX_BLUR_INCHES * dpi), [_skewed(box, skew, page.size) for box in boxes]
 
 
 def _skewed(box: Box, degrees: float, size: tuple[int, int]) -> Box:

@@ -70,7 +70,14 @@ def build_view(
             raise no_rows_error(plan, manifest.rejects | manifest.deselected)
         files = [file for receipt in receipts for file in receipt.files.values()]
         if config.task_mixture:
-            mixture = write_order(config.task_mixture, manifest, staging)
+            selections = {unit.name: unit.selection for unit in plan.units}
+            shards = [
+                (file, selections[one.unit])
+                for one in receipts
+                for file in one.files.values()
+                if file.path.startswith("train/")
+            ]
+            mixture = write_order(config.task_mixture, shards, staging)
             fingerprint = ids.fingerprint([manifest.fingerprint, mixture.order.sha256, mixture.contiguous])
             manifest = manifest.model_copy(update={"mixture": mixture, "fingerprint": fingerprint})
             files.append(mixture.order)
@@ -125,7 +132,7 @@ def _run_units(plan: ViewPlan, staging: Staging, *, recut: bool) -> tuple[list[V
 
 def _inputs(unit: ViewUnit) -> list[object]:
     selection = unit.selection
-    read = {"documents", "pages", "regions", "assets", *selection.tasks}
+    read = {"documents", "pages", "regions", "assets", "difficulties", *selection.tasks}
     read |= {"layout", *CROP_TRANSCRIPTS} if "page" in selection.tasks else set()
     # A part's name ends with the hash of its content.
     parts = [path.name for table, path in selection.files.items() if table in read]
@@ -165,6 +172,7 @@ def _manifest(config: ViewConfig, plan: ViewPlan, receipts: list[ViewReceipt]) -
         image_root=image_root,
         canonical_root=f"{image_root}/{canonical_root.name}",
         sources={name: source.manifest.fingerprint for name, source in plan.sources.items()},
+        teachers={name: own for source in plan.sources.values() for name, own in source.manifest.teachers.items()},
         codecs=codec_versions(),
         row_counts=merge_row_counts([receipt.row_counts for receipt in receipts]),
         rejects=add_up([receipt.rejects for receipt in receipts]),

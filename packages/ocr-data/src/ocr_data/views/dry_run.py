@@ -1,19 +1,24 @@
 """What a build would give, without writing it."""
 
 import time
+from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
 from typing import NamedTuple
+
+import polars as pl
 
 from ocr_data.errors import SampleError
 from ocr_data.units.staging import RejectsTable, add_up
 from ocr_data.units.workers import Workers, map_units
 from ocr_data.views.build_unit import ViewUnit
-from ocr_data.views.mixture import share_out
+from ocr_data.views.mixture import Kind, share_out, sorted_out
 from ocr_data.views.plan import merge_row_counts, no_rows_error, planned
 from ocr_data.views.rows import Tally, rows_by_page
 from ocr_schema import ViewConfig
+from ocr_schema.configs.mixture import TaskMixture
 from ocr_schema.images.crops import cut_and_encode
 from ocr_schema.images.decode import PageDecoder
 from ocr_schema.manifests import MixturePart, RowCount
@@ -50,6 +55,7 @@ class _UnitEstimate(NamedTuple):
     pages: int
     images: int
     stored_bytes: int
+    mixture_rows: Counter[Kind]
 
 
 class _Trial(NamedTuple):
@@ -60,7 +66,8 @@ class _Trial(NamedTuple):
 def estimate_view(config: ViewConfig, *, workers: Workers | None = None) -> ViewEstimate:
     """Count the rows that `build_view` would keep and drop, and estimate the disk that it would need."""
     with planned(config, workers) as plan:
-        units = list(map_units(plan.workers, _estimate_unit, plan.units, total=len(plan.units), step="count"))
+        estimate_unit = partial(_estimate_unit, config.task_mixture)
+        units = list(map_units(plan.workers, estimate_unit, plan.units, total=len(plan.units), step="count"))
         trials = {
             name: _trial_cut([unit for unit in plan.units if unit.selection.source_name == name])
             for name in {unit.source_name for unit in units if unit.images}
@@ -74,9 +81,10 @@ def estimate_view(config: ViewConfig, *, workers: Workers | None = None) -> View
         "source_reference": text + new_crops,
         "page_reference": text + images * _CUT_BYTES + sum(unit.pages for unit in units) * _PAGE_BYTES,
     }
+    mixture_rows = sum((unit.mixture_rows for unit in units), Counter[Kind]())
     estimate = ViewEstimate(
         row_counts=row_counts,
-        mixture=share_out(config.task_mixture, row_counts) if config.task_mixture and row_counts else (),
+        mixture=share_out(config.task_mixture, mixture_rows) if config.task_mixture and row_counts else (),
         rejects=add_up([unit.rejects for unit in units]),
         deselected=add_up([unit.deselected for unit in units]),
         crops_to_cut=0 if config.image_mode == "page_reference" else sum(unit.crops_to_cut for unit in units),
@@ -89,8 +97,8 @@ def estimate_view(config: ViewConfig, *, workers: Workers | None = None) -> View
     return estimate
 
 
-def _estimate_unit(unit: ViewUnit) -> _UnitEstimate:
-    tally = Tally(RejectsTable(None))
+def _estimate_unit(mixture: TaskMixture | None, unit: ViewUnit) -> _UnitEstimate:
+    tally, trained = Tally(RejectsTable(None)), []
     crops = pixels = text_bytes = pages = images = stored_bytes = 0
     for image, rows in rows_by_page(unit.selection, unit.roots, unit.recipe, tally):
         stored = unit.store.page(image, str(rows[0].asset_id)) if image else None
@@ -101,6 +109,7 @@ def _estimate_unit(unit: ViewUnit) -> _UnitEstimate:
                 tally.drop("blank_image", row.record_id, image, "")
                 continue
             tally.keep(row)
+            trained += [(row.task, row.record_id)] * (row.split == "train")
             text_bytes += _ROW_BYTES + len(row.answer.truth)
             images += bool(row.size)
             if row.size and not crop:
@@ -110,9 +119,12 @@ def _estimate_unit(unit: ViewUnit) -> _UnitEstimate:
                 stored_bytes += crop.size_bytes
     counts = unit.row_counts(tally)
     name = unit.selection.source_name
-    return _UnitEstimate(
-        name, counts, tally.rejects.counts, tally.deselected, crops, pixels, text_bytes, pages, images, stored_bytes
+    table = pl.DataFrame(trained, {"task": pl.String, "record_id": pl.String}, orient="row")
+    mixed = Counter(
+        {kind: len(own) for kind, own in sorted_out(mixture, table, unit.selection).items()} if mixture else {}
     )
+    sizes = crops, pixels, text_bytes, pages, images, stored_bytes
+    return _UnitEstimate(name, counts, tally.rejects.counts, tally.deselected, *sizes, mixed)
 
 
 def _trial_cut(units: list[ViewUnit]) -> _Trial:

@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from ocr_data.units.publish import complete_if_interrupted
 from ocr_data.units.staging import Staging
@@ -54,6 +56,13 @@ def check_shards_are_whole(view: View) -> None:
 
 def damaged_shard(path: Path, error: BaseException) -> StoreError:
     return StoreError(f"{path} is damaged ({error}). Build the view again, with --overwrite.")
+
+
+def open_shard(path: Path) -> pq.ParquetFile:
+    try:
+        return pq.ParquetFile(path)
+    except pa.ArrowException as error:
+        raise damaged_shard(path, error) from None
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from fnmatch import fnmatchcase
 
 import numpy as np
@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 
 from ocr_data.units.staging import Staging
 from ocr_data.views.layout import reading_shard
-from ocr_schema import ConfigError, ViewManifest
+from ocr_data.views.selection import Selection
+from ocr_schema import ConfigError
 from ocr_schema.closed_model import did_you_mean
 from ocr_schema.configs.mixture import TaskMixture
-from ocr_schema.manifests import Mixture, MixturePart, RowCount
+from ocr_schema.manifests import Mixture, MixturePart, StoredFile
 
 logger = logging.getLogger(__name__)
 
@@ -22,6 +23,8 @@ MAX_PLACES = 200_000_000
 _SHARE_TOLERANCE = 0.01
 
 Positions = NDArray[np.int64]
+Kind = tuple[str, str]
+"""The name that the weights know a row by, and its task."""
 
 
 def check_patterns_match(mixture: TaskMixture, names: Collection[str]) -> None:
@@ -29,23 +32,32 @@ def check_patterns_match(mixture: TaskMixture, names: Collection[str]) -> None:
     for pattern, weight in mixture.weights.items():
         if weight and pattern not in taken:
             raise ConfigError(
-                f"task_mixture: {pattern!r} is left with no {mixture.by} that has training rows. "
-                f"{did_you_mean(pattern, names)} `by` chooses between task and source."
+                f"task_mixture: {pattern!r} is left with no {mixture.kind} that has training rows. "
+                f"{did_you_mean(pattern, names)}{' `by` chooses between task and source.' * (not mixture.groups)}"
             )
 
 
-def share_out(mixture: TaskMixture, row_counts: Sequence[RowCount]) -> tuple[MixturePart, ...]:
+def sorted_out(mixture: TaskMixture, rows: pl.DataFrame, selection: Selection) -> dict[Kind, Positions]:
+    """Return the positions of some training rows of one unit, which have a `task` and a `record_id`."""
+    named = rows.lazy().with_row_index()
+    if mixture.groups:
+        named = named.join(selection.groups(mixture.groups), on="record_id", how="left").sort("index")
+    else:
+        named = named.with_columns(group=pl.col("task") if mixture.by == "task" else pl.lit(selection.source_name))
+    kinds = named.group_by("group", "task", maintain_order=True).agg(pl.col("index").cast(pl.Int64)).collect()
+    return {kind: index.to_numpy() for kind, index in zip(kinds.drop("index").rows(), kinds["index"], strict=True)}
+
+
+def share_out(mixture: TaskMixture, counts: Mapping[Kind, int]) -> tuple[MixturePart, ...]:
     """Work out how many places of an epoch each part fills."""
-    counts = [count for count in row_counts if count.split == "train"]
     if not counts:
         raise ConfigError("task_mixture orders the train split, which has no rows. Remove it, or change split_policy.")
-    names = [count.task if mixture.by == "task" else count.source_name for count in counts]
-    check_patterns_match(mixture, set(names))
+    check_patterns_match(mixture, {name for name, _ in counts})
     sizes: dict[str, Counter[str]] = {pattern: Counter() for pattern in mixture.weights}
-    for name, count in zip(names, counts, strict=True):
+    for (name, task), rows in counts.items():
         if (pattern := _part_of(mixture, name)) is None:
             raise ConfigError(f"task_mixture gives {name} no weight. Add one; 0 leaves it out of training.")
-        sizes[pattern][count.task] += count.rows
+        sizes[pattern][task] += rows
     run, total_weight = mixture.contiguous or 1, sum(mixture.weights.values())
     shares = {pattern: weight / total_weight for pattern, weight in mixture.weights.items()}
     epochs = [
@@ -70,10 +82,19 @@ def share_out(mixture: TaskMixture, row_counts: Sequence[RowCount]) -> tuple[Mix
     return parts
 
 
-def write_order(mixture: TaskMixture, manifest: ViewManifest, staging: Staging) -> Mixture:
+def write_order(mixture: TaskMixture, shards: Iterable[tuple[StoredFile, Selection]], staging: Staging) -> Mixture:
     """Stage the order of one epoch. Every stretch of it has about the right shares."""
-    parts, random = share_out(mixture, manifest.row_counts), np.random.default_rng(mixture.seed)
-    positions = _positions_by_part_and_task(mixture, manifest, staging)
+    found, start = list[tuple[Kind, Positions]](), 0
+    for shard, selection in shards:
+        with reading_shard(staging.current_path(shard)) as scanned:
+            rows = scanned.select("task", record_id="canonical_record_id").collect()
+        found += [(kind, start + own) for kind, own in sorted_out(mixture, rows, selection).items()]
+        start += shard.rows
+    counts = Counter[Kind]()
+    for kind, own in found:
+        counts[kind] += len(own)
+    parts, random = share_out(mixture, counts), np.random.default_rng(mixture.seed)
+    positions = _by_part_and_task(mixture, found)
     runs = [_draw(positions[part.name], part.drawn, mixture, random) for part in parts if part.drawn]
     moments = np.concatenate([(np.arange(len(own)) + random.random(len(own))) / len(own) for own in runs])
     order = np.concatenate(runs)[np.argsort(moments, kind="stable")].ravel()
@@ -96,19 +117,10 @@ def _num_runs(rows: int, mixture: TaskMixture) -> int:
     return rows // run if mixture.stop == "first_exhausted" else -(-rows // run)
 
 
-def _positions_by_part_and_task(
-    mixture: TaskMixture, manifest: ViewManifest, staging: Staging
-) -> dict[str | None, list[Positions]]:
+def _by_part_and_task(mixture: TaskMixture, kinds: list[tuple[Kind, Positions]]) -> dict[str | None, list[Positions]]:
     found: dict[tuple[str | None, str], list[Positions]] = {}
-    start = 0
-    for file in manifest.splits["train"]:
-        with reading_shard(staging.current_path(file)) as shard:
-            rows = shard.select("task", "source_name").with_row_index().collect()
-        groups = rows.group_by("task", "source_name", maintain_order=True).agg(pl.col("index").cast(pl.Int64))
-        for (task, source_name), index in zip(groups.drop("index").rows(), groups["index"], strict=True):
-            pattern = _part_of(mixture, task if mixture.by == "task" else source_name)
-            found.setdefault((pattern, task), []).append(start + index.to_numpy())
-        start += file.rows
+    for (name, task), positions in kinds:
+        found.setdefault((_part_of(mixture, name), task), []).append(positions)
     by_part: dict[str | None, list[Positions]] = {}
     for (pattern, _), pieces in found.items():
         by_part.setdefault(pattern, []).append(np.concatenate(pieces))

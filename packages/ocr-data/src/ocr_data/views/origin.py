@@ -19,7 +19,8 @@ def config_hash(config: ViewConfig, recipe: Recipe) -> str:
     benchmarks = [(Path(name).name, benchmark_fingerprint(name, *view_paths(config))) for name in config.decontaminate]
     choice = config.include, config.exclude, config.sample, scores, benchmarks, config.task_mixture
     served = (serving,) if (serving := how_it_is_served(recipe)) else ()
-    return ids.fingerprint(key_text((recipe, *choice, *served)))
+    means = (scores_digest(config.score_file, "score_file"),) if config.score_file else ()
+    return ids.fingerprint(key_text((recipe, *choice, *served, *means)))
 
 
 def how_it_is_served(recipe: Recipe) -> dict[str, object]:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import polars as pl
 
-from ocr_schema import Source, StoreError, tables
+from ocr_schema import TASKS, Source, StoreError, tables
 from ocr_schema.images.headers import PageImage
 from ocr_schema.images.row_image import PAGES
 from ocr_schema.tasks import CROP_TRANSCRIPTS
@@ -25,6 +25,12 @@ class Part:
 
     def scan(self, table: str) -> pl.LazyFrame:
         """Read a whole table, which is small, so as to check it against the hash in its name."""
+        rows = self._stored(table)
+        if table in TASKS and "difficulties" in self.files:
+            return rows.join(self._stored("difficulties"), on="record_id", how="left", maintain_order="left")
+        return rows.with_columns(difficulty=pl.lit(None, pl.String)) if table in TASKS else rows
+
+    def _stored(self, table: str) -> pl.LazyFrame:
         if table not in self.files:
             return pl.DataFrame(tables.canonical_schema(table).empty_table()).lazy()
         content = (path := self.files[table]).read_bytes()

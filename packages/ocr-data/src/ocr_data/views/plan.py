@@ -11,7 +11,7 @@ from ocr_data.errors import DataError
 from ocr_data.units.workers import Workers
 from ocr_data.views.build_unit import ViewUnit
 from ocr_data.views.crop_store import CropStore
-from ocr_data.views.lessons import apply_scores
+from ocr_data.views.lessons import apply_scores, with_mean_scores
 from ocr_data.views.mixture import check_patterns_match
 from ocr_data.views.overlaps.decontamination import decontaminate
 from ocr_data.views.overlaps.duplicates import settle_duplicates
@@ -20,6 +20,7 @@ from ocr_data.views.sampling import apply_sample
 from ocr_data.views.selection import Selection, bears_on, select_parts
 from ocr_schema import ConfigError, Source, StoreError, ViewConfig
 from ocr_schema.closed_model import did_you_mean
+from ocr_schema.configs.mixture import REST
 from ocr_schema.manifests import RowCount
 from ocr_schema.source import source_in_use
 
@@ -60,6 +61,8 @@ def planned(config: ViewConfig, workers: Workers | None) -> Iterator[ViewPlan]:
         ]
         if config.task_mixture:
             _check_mixture_early(config, selections)
+        if config.score_file:
+            selections = with_mean_scores(selections, config.score_file, workers)
         if config.scores:
             tokens, is_paired = recipe.profile.chat_tokens, config.stage == "preference"
             selections = apply_scores(selections, config.scores, workers, tokens, keep_answers=is_paired)
@@ -95,8 +98,10 @@ def no_rows_error(plan: ViewPlan, dropped: dict[str, int]) -> DataError:
 def source_names(config: ViewConfig, canonical_root: Path) -> list[str]:
     if not (present := settled_source_names(canonical_root)):
         raise StoreError(f"{canonical_root} has no sources. Run `ocr-data export-source`, or correct canonical_root.")
-    for section in ("include", "exclude", "sample"):
-        for rule in getattr(config, section):
+    groups = config.task_mixture.groups.values() if config.task_mixture else ()
+    sections = {"include": config.include, "exclude": config.exclude, "sample": config.sample, "task_mixture": groups}
+    for section, rules in sections.items():
+        for rule in rules:
             for name in rule.sources or ():
                 if name not in present:
                     raise StoreError(
@@ -111,7 +116,8 @@ def _check_mixture_early(config: ViewConfig, selections: list[Selection]) -> Non
     assert config.task_mixture is not None
     is_by_task = config.task_mixture.by == "task"
     names = {name for own in selections for name in (own.tasks if is_by_task else [own.source_name])}
-    check_patterns_match(config.task_mixture, names)
+    groups = config.task_mixture.groups
+    check_patterns_match(config.task_mixture, {*groups, REST} if groups else names)
 
 
 def _check_source(source: Source, config: ViewConfig) -> None:

@@ -1,6 +1,6 @@
 """Choose one part's records by a view's `include`, `exclude` and `sample`. Joins never leave the part."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -8,8 +8,10 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from ocr_data.views.measures import judged_as_pages, with_measures
 from ocr_data.views.part import Part, parts_of
 from ocr_schema import TASKS, Source, Task, ViewConfig, ids
+from ocr_schema.configs.mixture import REST
 from ocr_schema.configs.rows import RowFilter, SampleRule, Where
 from ocr_schema.tasks import CROP_TRANSCRIPTS
 
@@ -42,6 +44,8 @@ class Selection(Part):
     """Why a page's rows are dropped, for one task or for all."""
     shared_splits: dict[str, str] = field(default_factory=dict)
     """The split of each document or page that has a duplicate."""
+    mean_scores: dict[str, float] | None = None
+    """By record, if the view has a `score_file`."""
 
     def sampled(self, rule: SampleRule, highest_rank: int) -> "Selection":
         # The count is left out: another count changes only the parts whose highest rank it changes.
@@ -49,11 +53,22 @@ class Selection(Part):
             self, samples=(*self.samples, (rule.model_copy(update={"count": 0, "sources": None}), highest_rank))
         )
 
-    def records(self) -> pl.LazyFrame:
-        """Return the included records, with `deselected` giving the reason for those that do not stay."""
+    def groups(self, rules: Mapping[str, RowFilter]) -> pl.LazyFrame:
+        """Return each record's `group`: the first whose rule it matches."""
+        own = {name: rule for name, rule in rules.items() if bears_on(rule, self.source_name)}
+        group = pl.coalesce(*(pl.when(_matches_any([own[name]])).then(pl.lit(name)) for name in own), pl.lit(REST))
+        return self._measured(own.values()).select("record_id", group=group)
+
+    def _measured(self, rules: Iterable[RowFilter]) -> pl.LazyFrame:
         records = pl.concat([self._pages() if task == "page" else self.scan(task) for task in self.tasks])
         documents = self.scan("documents").select("document_id", "source_document_id", "upstream_split")
-        records = records.join(documents, on="document_id", how="left").filter(_matches_any(self.include))
+        records = records.join(documents, on="document_id", how="left")
+        return with_measures(records, self, {column for rule in rules for column in rule.where}, self.mean_scores)
+
+    def records(self, *further_rules: RowFilter) -> pl.LazyFrame:
+        """Return the included records, with `deselected` giving the reason for those that do not stay."""
+        records = self._measured([*self.include, *self.exclude, *(rule for rule, _ in self.samples), *further_rules])
+        records = records.filter(_matches_any(self.include))
         records = records.with_columns(deselected=pl.when(_matches_any(self.exclude)).then(pl.lit("excluded")))
         if not self.takes_further_pairs:
             further = pl.when(pl.col("quality_flags").list.contains("further_pair")).then(pl.lit("further_pair"))
@@ -78,6 +93,7 @@ class Selection(Part):
         if not self.composes_pages:
             return stored
         composed = self.scan("layout").join(stored.select("page_id"), on="page_id", how="anti")
+        composed = judged_as_pages(composed, self)
         record_id = pl.col("record_id").str.replace("^layout", "page")
         return pl.concat([stored, composed.with_columns(record_id, task=pl.lit("page"))])
 
@@ -115,7 +131,7 @@ def select_parts(source: Source, config: ViewConfig, view_tasks: tuple[Task, ...
 def lowest_ranks(job: tuple[int, Selection, SampleRule]) -> tuple[int, NDArray[np.uint64]]:
     """Return the ranks of the part's keys that the rule could keep, sorted, with the job's number."""
     number, selection, rule = job
-    return number, np.sort(_ranks(_keys_in_scope(selection.records(), rule), rule.seed))[: rule.count].copy()
+    return number, np.sort(_ranks(_keys_in_scope(selection.records(rule), rule), rule.seed))[: rule.count].copy()
 
 
 def bears_on(rule: RowFilter, source_name: str) -> bool:

@@ -18,8 +18,9 @@ from ocr_schema import ids
 from ocr_schema.closed_model import ClosedModel, did_you_mean, key_error
 from ocr_schema.configs.fields import ConfigPath, Level, Names, Section, TaskNames, as_list
 from ocr_schema.tasks import TASKS
-from ocr_schema.vocabulary import CATEGORIES, SPLITS
+from ocr_schema.vocabulary import CATEGORIES, DIFFICULTIES, SPLITS
 
+NUMBER_COLUMNS = ("agreement", "score", "label_length", "image_width", "image_height", "image_pixels")
 FILTER_COLUMNS = (
     "record_id",
     "task",
@@ -34,11 +35,13 @@ FILTER_COLUMNS = (
     "language",
     "quality_flags",
     "upstream_split",
-    "agreement",
+    "difficulty",
+    *NUMBER_COLUMNS,
 )
 
 _Values = Annotated[tuple[str | None, ...], BeforeValidator(as_list)]
 _Ratio = Annotated[float, Field(ge=0, le=1)]
+_Bound = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
 class Condition(ClosedModel):
@@ -51,9 +54,9 @@ class Condition(ClosedModel):
     contains: Annotated[tuple[str, ...], BeforeValidator(as_list)] | None = None
     """Any one of these is among the flags, or inside the text."""
     not_contains: Annotated[tuple[str, ...], BeforeValidator(as_list)] | None = None
-    at_least: _Ratio | None = None
-    """For `agreement`, the one column of numbers. A row that has none does not match."""
-    at_most: _Ratio | None = None
+    at_least: _Bound | None = None
+    """For a column of numbers. A row that has none does not match."""
+    at_most: _Bound | None = None
 
     @model_validator(mode="after")
     def _has_an_operator(self) -> Self:
@@ -72,13 +75,24 @@ def _plain_value_as_condition(written: Any) -> Any:
     return written if isinstance(written, dict | Condition) else {"in": as_list(written)}
 
 
+def _refuse_bare_numbers(where: Any) -> Any:
+    for column in NUMBER_COLUMNS if isinstance(where, dict) else ():
+        if isinstance(value := where.get(column), int | float):
+            raise key_error(column, f"give a bound, such as {{at_least: {value}}} or {{at_most: {value}}}.")
+    return where
+
+
 def _check_closed_columns(where: dict[str, Condition]) -> dict[str, Condition]:
     """A misspelt value would match nothing, and so void an ablation without a word."""
     for column, written in where.items():
-        for operator in written.model_dump(exclude_none=True):
-            if (column == "agreement") != (operator in ("at_least", "at_most")):
-                raise key_error(column, "`at_least` and `at_most` go with `agreement`, which takes nothing else.")
-    for column, choices in (("task", TASKS), ("category", tuple(CATEGORIES)), ("upstream_split", SPLITS)):
+        for operator, value in written.model_dump(exclude_none=True).items():
+            if (column in NUMBER_COLUMNS) != (operator in ("at_least", "at_most")):
+                numbers = ", ".join(NUMBER_COLUMNS)
+                raise key_error(column, f"`at_least` and `at_most` go with {numbers}, which take nothing else.")
+            if column in ("agreement", "score") and value > 1:
+                raise key_error(column, f"{column} goes from 0 to 1, and {operator} is {value:g}. Write a share.")
+    closed = {"task": TASKS, "category": tuple(CATEGORIES), "upstream_split": SPLITS, "difficulty": DIFFICULTIES}
+    for column, choices in closed.items():
         condition = where.get(column)
         for value in (*(condition.one_of or ()), *(condition.not_in or ())) if condition else ():
             if value is not None and value not in choices:
@@ -91,7 +105,9 @@ _Column = Annotated[str, AfterValidator(_check_column)]
 _Condition = Annotated[
     Condition, BeforeValidator(_plain_value_as_condition, json_schema_input_type=Condition | _Values)
 ]
-Where = Annotated[dict[_Column, _Condition], AfterValidator(_check_closed_columns)]
+Where = Annotated[
+    dict[_Column, _Condition], BeforeValidator(_refuse_bare_numbers), AfterValidator(_check_closed_columns)
+]
 
 
 class RowFilter(Section):

@@ -81,6 +81,8 @@ class SourceConfig(_Parallelism):
     """Record each page file's SHA-256, which means reading all of it. Without it, only headers are read."""
     benchmark: bool = False
     """Views keep a benchmark out of their train split."""
+    corrections: Annotated[tuple[ConfigPath, ...], BeforeValidator(as_list)] = ()
+    """The files of decisions that the page of `ocr-data audit` saved, the oldest first."""
     export: _Parallelism = _Parallelism()
     """Wins over the same keys at the top level."""
 
@@ -112,8 +114,27 @@ class MineruConfig(SourceConfig):
     """The frame of the boxes on a photo with an EXIF orientation, where the annotation does not tell."""
 
 
+class ParseConfig(SourceConfig):
+    """Labels from models, whose answers are compared if there are several."""
+
+    adapter: Literal["parse"] = "parse"
+    teachers: Annotated[tuple[ConfigPath, ...], BeforeValidator(as_list)] = ()
+    """Each is an `--output` of `ocr-train parse`, or a root of MinerU's output. Of equals, the first wins. By default,
+    `source_path` is the only one."""
+    student: ConfigPath | None = None
+    """The same for the model that will be trained. With it, each record has a `difficulty`."""
+    source_image_root: ConfigPath | None = None
+    """Where the folder that was parsed is now, if it has moved."""
+    same_at: Annotated[float, Field(gt=0, le=1)] = 0.95
+    """Two answers agree if the task's reward gives them this much."""
+    same_layout_at: Annotated[float, Field(gt=0, le=1)] = 0.7
+    """The same for layouts, whose boxes never match as closely."""
+    text_layer: bool = True
+    """Count a PDF's own text as one more opinion on each text, where it is sound. It never becomes a label."""
+
+
 class DatasetConfig(SourceConfig):
-    """The keys of every adapter but MinerU's."""
+    """The keys of every adapter but `mineru` and `parse`."""
 
     data_file: tuple[Path | str, ...] = Field((), validate_default=True)
     """A file under `source_path`, or a list; `*` and `**` match names and folders. Or
@@ -256,6 +277,7 @@ class TeacherAnswersConfig(DatasetConfig):
 ADAPTER_ENTRY_POINTS = "ocr_data.adapters"
 CONFIG_TYPES: dict[str, type[SourceConfig]] = {
     "mineru": MineruConfig,
+    "parse": ParseConfig,
     "pairs": PairsConfig,
     "hybrid_message": HybridMessageConfig,
     "pubtable": PubtableConfig,

@@ -143,6 +143,8 @@ class ViewConfig(Section):
     sample: Annotated[tuple[SampleRule, ...], BeforeValidator(as_list)] = ()
     """Each rule sees the rows that the ones before it kept."""
     scores: ScoreFilter | None = None
+    score_file: ConfigPath | None = None
+    """A scored Parquet file. Each record's mean in it is the column `score`, which conditions can then name."""
     split_policy: SplitPolicy = SplitPolicy()
     decontaminate: Annotated[tuple[str, ...], BeforeValidator(split_at_commas)] = ()
     """Sources and views. Any page that overlaps one of them is dropped."""
@@ -211,6 +213,21 @@ class ViewConfig(Section):
         if written and is_yaml_file(written):
             return str(TypeAdapter(ConfigPath).validate_python(written, context=info.context))
         return written
+
+    @property
+    def rules(self) -> tuple[RowFilter, ...]:
+        return (
+            *self.include,
+            *self.exclude,
+            *self.sample,
+            *(self.task_mixture.groups.values() if self.task_mixture else ()),
+        )
+
+    @model_validator(mode="after")
+    def _scores_are_given(self) -> Self:
+        if not self.score_file and any("score" in rule.where for rule in self.rules):
+            raise ValueError("a condition names `score`. Add `score_file`, which `ocr-data score-predictions` writes.")
+        return self
 
     @model_validator(mode="after")
     def _roots_are_given_once(self) -> Self:

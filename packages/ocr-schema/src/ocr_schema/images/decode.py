@@ -1,7 +1,8 @@
 """Decode a page once, upright, to 8-bit grey or RGB that looks as the file does."""
 
 import os
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import lru_cache
 from io import BytesIO
 from typing import IO, Self
@@ -23,6 +24,7 @@ from ocr_schema.images.headers import (
     sha256_checksum,
 )
 from ocr_schema.images.png import decode_png
+from ocr_schema.images.text_layer import TextLayer
 
 Pixels = NDArray[np.uint8]
 """Height x width for grey, with a last axis of 3 for RGB."""
@@ -59,7 +61,20 @@ class PageDecoder:
             raise _changed(page)
         return pixels
 
+    def text_layer(self, page: PageImage) -> TextLayer | None:
+        if page.pdf_page is None:
+            return None
+        with self._pdf_page(page) as pdf_page:
+            return TextLayer.read(pdf_page, page.width, page.height)
+
     def _render(self, page: PageImage) -> Pixels:
+        with self._pdf_page(page) as pdf_page:
+            bitmap = pdf_page.render(scale=render_scale(pdf_page.get_size()), rev_byteorder=True)
+        pixels: Pixels = bitmap.to_numpy()[..., :3]
+        return pixels
+
+    @contextmanager
+    def _pdf_page(self, page: PageImage) -> Iterator[pypdfium2.PdfPage]:
         if self._pdf is None or self._pdf[0] != page.path:
             self._pdf = None
             self._open_files.close()
@@ -69,13 +84,10 @@ class PageDecoder:
             if self._draws_forms:
                 self._pdf[1].init_forms()
         try:
-            pdf_page = self._pdf[1][page.pdf_page]
-            bitmap = pdf_page.render(scale=render_scale(pdf_page.get_size()), rev_byteorder=True)
+            with closing(self._pdf[1][page.pdf_page]) as pdf_page:
+                yield pdf_page
         except pypdfium2.PdfiumError as error:
             raise SampleError(f"{page.path}, page {page.pdf_page} is damaged: {error} Replace the file.") from None
-        pdf_page.close()
-        pixels: Pixels = bitmap.to_numpy()[..., :3]
-        return pixels
 
 
 def decode_frame(path: str, index: int) -> Pixels:

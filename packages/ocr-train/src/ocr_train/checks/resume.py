@@ -19,7 +19,7 @@ from ocr_train.settings.run import variable_of
 _FIXED_AT_START = (
     *("recipe", "batch_size", "seed", "shard_size", "sequence_parallel_size", "tensor_parallel_size"),
     *("pipeline_parallel_size", "lora_rank", "lora_targets", "freeze_vision_tower", "optimizer", "data_workers"),
-    "drop_flat_groups",
+    *("drop_flat_groups", "augment"),
     # VERL would silently put the saved values of these back.
     *("learning_rate", "weight_decay", "betas"),
 )

@@ -10,6 +10,7 @@ import typer
 import ocr_schema
 import ocr_train
 from ocr_schema.terminal import print_table
+from ocr_schema.vocabulary import Augmentation
 from ocr_train.cli.output import AsJson, console, option_in
 from ocr_train.cli.progress import step_progress
 
@@ -24,6 +25,7 @@ def evaluate(
     shuffle_images: Annotated[
         bool, typer.Option("--shuffle-images", help="A control: show each row another row's image.")
     ] = False,
+    augment: Annotated[Augmentation | None, typer.Option(help="Damage every image, to measure robustness.")] = None,
     output: Annotated[Path | None, typer.Option(help="A folder for predictions and scores. A rerun resumes.")] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Discard the predictions in --output.")] = False,
     as_json: AsJson = False,
@@ -62,6 +64,7 @@ def evaluate(
             seed=seed,
             max_new_tokens=max_new_tokens,
             shuffle_images=shuffle_images,
+            augment=augment,
             batch_size=batch_size,
             device=device,
             trust_remote_code=trust_remote_code,
@@ -90,7 +93,8 @@ def _print_scores(evaluation: "Evaluation") -> None:
 
     scores = Breakdown(evaluation.overall, evaluation.tasks, evaluation.sources, evaluation.tasks_by_source)
     shuffled = ", images shuffled" if evaluation.shuffled_images else ""
-    console().print(f"{evaluation.model} on {evaluation.view}/{evaluation.split}{shuffled}", soft_wrap=True)
+    damaged = f", damaged as by a {evaluation.augment}" if evaluation.augment else ""
+    console().print(f"{evaluation.model} on {evaluation.view}/{evaluation.split}{shuffled}{damaged}", soft_wrap=True)
     if resumed := evaluation.resumed_answers:
         console().print(f"{resumed:,} answers are from an earlier run. --overwrite asks for them again.")
     for rows in (score_table(scores), *([error_table(evaluation.error_rates)] if evaluation.error_rates else [])):

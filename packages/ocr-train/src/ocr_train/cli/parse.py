@@ -56,6 +56,7 @@ def parse(
     attempts: Annotated[int, option_in(_ASKING, "For an answer that loops, is cut off or is broken.", min=1)] = 6,
     max_new_tokens: Annotated[int | None, option_in(_ASKING, min=1, show_default="the profile's")] = None,
     seed: Annotated[int, option_in(_ASKING, "For the attempts after the first.")] = 0,
+    pdf_text: Annotated[bool, option_in(_ASKING, "Show the model the PDF's own text too.")] = False,
 ) -> None:
     """Read PDFs and images to Markdown, with a model folder or servers. Exit 1 if a page or a file is not read."""
     for flag, path, urls, name in (
@@ -82,6 +83,7 @@ def parse(
             attempts=attempts,
             max_new_tokens=max_new_tokens,
             seed=seed,
+            pdf_text=pdf_text,
             batch_size=batch_size,
             device=device,
             trust_remote_code=trust_remote_code,

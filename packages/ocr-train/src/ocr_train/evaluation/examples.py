@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 
 from ocr_rewards.evaluation import truth_of
 from ocr_schema import ConfigError, Profile, StoreError, View
+from ocr_train.data.augmentation import Damage, augmented_files
 from ocr_train.data.images import resolve_image
 from ocr_train.inference.asking import Question
 
@@ -34,10 +35,14 @@ def read_rows(view: View, split: str, limit: int | None, columns: Sequence[str])
         start += len(batch)
 
 
-def read_examples(view: View, split: str, limit: int | None = None) -> Iterator[Example]:
+def read_examples(view: View, split: str, limit: int | None = None, damage: Damage | None = None) -> Iterator[Example]:
     profile = view.profile or Profile()
-    for row in read_rows(view, split, limit, ("id", "task", "prompt", "images", "label", "reward_model")):
+    for row in read_rows(
+        view, split, limit, ("id", "task", "prompt", "images", "label", "reward_model", "target_format")
+    ):
         images = [resolve_image(entry, view.images) for entry in row["images"] or ()]
+        if damage:
+            images = augmented_files(images, row, damage._replace(seed=f"{damage.seed}:{row['id']}"))
         options, decoding = profile.processor.get(row["task"], {}), profile.decoding.get(row["task"])
         limit_of_task = decoding.max_new_tokens if decoding else None
         yield Example(row["id"], Question(row["prompt"], images, row["task"], options, limit_of_task), truth_of(row))

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from itertools import count, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import get_args
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -26,8 +27,10 @@ from ocr_rewards.evaluation import (
     score_answer,
 )
 from ocr_schema import ConfigError, StoreError, View, stored_profiles
-from ocr_schema.closed_model import ClosedModel
+from ocr_schema.closed_model import ClosedModel, did_you_mean
 from ocr_schema.disk import write_atomically
+from ocr_schema.vocabulary import Augmentation
+from ocr_train.data.augmentation import Damage
 from ocr_train.data.files import processor_options
 from ocr_train.evaluation.examples import read_examples, read_rows, with_shuffled_images
 from ocr_train.evaluation.journal import SCORED, SCORES, Journal, open_journal
@@ -66,6 +69,7 @@ class Evaluation(ClosedModel):
     """The five commonest reasons for which requests failed."""
     error_rates: Breakdown[ErrorRates] | None = None
     """Of the text and page rows."""
+    augment: Augmentation | None = None
 
 
 def evaluate(
@@ -81,6 +85,7 @@ def evaluate(
     seed: int = 0,
     max_new_tokens: int = 4096,
     shuffle_images: bool = False,
+    augment: Augmentation | None = None,
     batch_size: int = 8,
     device: Device | None = None,
     trust_remote_code: bool = False,
@@ -96,10 +101,13 @@ def evaluate(
     `model` is a Hugging Face folder, a Hub id or a reference such as `sft:best`. With `server`, it is the name that the
     server knows, and may be None if there is only one. One sample a row is greedy, and more are drawn at temperature 1.
     With `shuffle_images`, each row is shown another row's image. A model that still scores well is not reading.
+    `augment` damages every image by that preset and `seed`, in the same way for every model.
     `output_dir` receives the answers as they come, and a second call asks only for those that are missing or failed.
     `on_progress` gets the step, `Predicting` or `Scoring`, with the answers done and the answers in all.
     """
     require_positive(samples=samples, batch_size=batch_size, concurrency=concurrency, limit=limit)
+    if augment not in (None, *get_args(Augmentation)):
+        raise ConfigError(f"{augment!r} is no preset. {did_you_mean(str(augment), get_args(Augmentation))}")
     decoding = _decoding(samples, temperature, top_p, seed, max_new_tokens)
     with ExitStack() as held:
         held.enter_context(View.open(view).in_use())
@@ -120,6 +128,7 @@ def evaluate(
             _warn_of_other_profile(Path(name), opened)
         request = {"model": identity, "view": opened.manifest.fingerprint, "split": split, **dict(decoding)}
         request["shuffled_rows"] = len(ids) if shuffle_images else None
+        request["augment"] = augment
         folder = Path(output_dir or held.enter_context(TemporaryDirectory())).absolute()
         journal = held.enter_context(open_journal(folder, request, overwrite=overwrite))
 
@@ -134,7 +143,7 @@ def evaluate(
             used_device = local.device
         if missing and predictor:
             on_progress("Predicting", 0, missing)
-            examples, done = read_examples(opened, split, limit), count(1)
+            examples, done = read_examples(opened, split, limit, augment and Damage(augment, str(seed))), count(1)
             examples = with_shuffled_images(examples) if shuffle_images else examples
             asked = ((one, n) for one in examples for n in range(samples) if (one.id, n) not in journal)
             run_to_end(
@@ -152,6 +161,7 @@ def evaluate(
             view_fingerprint=opened.manifest.fingerprint,
             split=split,
             shuffled_images=shuffle_images,
+            augment=augment,
             samples=samples,
             decoding=decoding,
             output_dir=folder if output_dir else None,

@@ -20,7 +20,7 @@ _NOT_HASHED = {
     *("export_dir", "evaluate_view", "evaluate_split", "max_evaluate_rows", "push_to"),
 }
 
-ADDED_SETTINGS: dict[str, Any] = {"drop_flat_groups": False}
+ADDED_SETTINGS: dict[str, Any] = {"drop_flat_groups": False, "augment": [], "augment_probability": 0.5}
 """Settings that an older record lacks, with the value that its run had. At that value they leave a hash as it was."""
 
 

@@ -96,7 +96,10 @@ def recording_steps(plan: LaunchPlan, record: RunRecord) -> AbstractContextManag
 
 def _origins(locations: Sequence[str], role: Literal["train", "validation"]) -> list[ViewOrigin]:
     manifests = [view.manifest for view in views_of(list_parquet_files(locations))]
-    return [ViewOrigin(name=one.name, fingerprint=one.fingerprint, sources=one.sources, role=role) for one in manifests]
+    return [
+        ViewOrigin(name=one.name, fingerprint=one.fingerprint, sources=one.sources, teachers=one.teachers, role=role)
+        for one in manifests
+    ]
 
 
 def _git_commit(folder: str) -> str | None:

@@ -25,7 +25,7 @@ class SpeedUps(ClosedModel):
     def of(cls, run: AnyRun) -> Self:
         if run.engine != "fsdp2":
             return cls()
-        sees_rows_again = (run.epochs or (math.inf if run.steps else 1)) > 1
+        sees_rows_again = (run.epochs or (math.inf if run.steps else 1)) > 1 and not run.augment
         return cls(
             pass_tokens=run.filled_tokens if run.fill_passes else None,
             pass_image_tokens=run.filled_image_tokens,

@@ -162,6 +162,9 @@ def _dataset_values(run: AnyRun, launch_folder: Path) -> Values:
     values: Values = {}
     if run.overlong_rows == "drop":
         values["+data.dropped_rows_file"] = str(launch_folder / DROPPED_ROWS)
+    if run.augment:
+        schedule = {"presets": list(run.augment), "probability": run.augment_probability, "seed": run.seed}
+        values |= {f"+data.augmentation.{key}": value for key, value in schedule.items()}
     return values | {"data.custom_cls.path": f"pkg://ocr_train.verl_ext.{module}", "data.custom_cls.name": name}
 
 

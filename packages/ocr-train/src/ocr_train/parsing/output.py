@@ -12,10 +12,10 @@ from pydantic import ValidationError
 from ocr_schema import ConfigError, StoreError
 from ocr_schema.closed_model import ClosedModel
 from ocr_schema.disk import hold_lock
-from ocr_train.parsing.documents import Benchmark, Document, shard_numbers
-from ocr_train.parsing.records import (
+from ocr_schema.parsed import (
     REMEDY,
     SUFFIX,
+    WORK,
     DocumentRecord,
     PageRecord,
     RawAnswer,
@@ -24,8 +24,7 @@ from ocr_train.parsing.records import (
     page_at,
     page_in,
 )
-
-WORK = ".parse"
+from ocr_train.parsing.documents import Benchmark, Document, shard_numbers
 
 _ANSWER = b'{"answer":'
 

@@ -1,7 +1,7 @@
 """Read one page: whole, or by its layout and then each region."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from ocr_rewards.formats import Page, Region
@@ -10,12 +10,13 @@ from ocr_schema.errors import SampleError
 from ocr_schema.images.decode import Pixels
 from ocr_schema.images.headers import PageImage
 from ocr_schema.images.shapes import Cut
+from ocr_schema.parsed import DroppedRegion, Failure, PageRecord, RegionRecord
+from ocr_schema.tasks import CROP_TRANSCRIPTS
 from ocr_train.inference.asking import Predictor
 from ocr_train.inference.tasks import all_of
 from ocr_train.parsing.documents import printable
 from ocr_train.parsing.pages import PageRenderer, TiffPage
 from ocr_train.parsing.reader import Memory, Reader, Result
-from ocr_train.parsing.records import DroppedRegion, Failure, PageRecord, RegionRecord
 from ocr_train.parsing.regions import UNKNOWN_TYPE, markdown_of, tidy_layout
 
 
@@ -48,6 +49,7 @@ class PageReader:
     finder: Reader | None
     """Finds the regions. It may be `reader` itself."""
     has_earlier_layouts: bool
+    shows_pdf_text: bool = False
 
     def __post_init__(self) -> None:
         if self.finder and not (self.finder.knows("layout") or self.finder.gives_page_regions):
@@ -63,6 +65,12 @@ class PageReader:
     def predictors(self) -> set[Predictor]:
         return {reader.predictor for reader in (self.reader, self.finder) if reader and reader.predictor}
 
+    @property
+    def prompts(self) -> dict[str, str]:
+        if not (self.finder or self.has_earlier_layouts):
+            return self.reader.prompts_for(["page"])
+        return self.reader.prompts_for(["layout"] * (self.finder is self.reader) + [*CROP_TRANSCRIPTS, "seal"])
+
     async def read(
         self,
         renderer: PageRenderer,
@@ -74,6 +82,7 @@ class PageReader:
         picture, dropped = _Picture(renderer, page), list[DroppedRegion]()
         try:
             width, height = await picture.size()
+            memory.pdf_text = await renderer.text_layer(page) if self.shows_pdf_text else None
             first = _layout_in(earlier) if earlier else await self._read_whole(picture, width, height, memory)
             failures = [Failure(reason=first.failure)] if first.failure else []
             regions: Sequence[Region] | None = first.content.regions
@@ -97,7 +106,7 @@ class PageReader:
             height=height,
             rotation=first.rotation,
             markdown=markdown,
-            regions=None if regions is None else tuple(map(RegionRecord.of, regions)),
+            regions=None if regions is None else tuple(map(_as_record, regions)),
             dropped_regions=tuple(dropped),
             answers=tuple(memory.used),
         )
@@ -112,7 +121,7 @@ class PageReader:
         self, regions: Sequence[Region], picture: _Picture, memory: Memory
     ) -> tuple[list[Region], list[Failure]]:
         asked = {
-            at: (task, self.reader.cut(task, one.box, one.rotation), Memory(memory.seed, memory.known, memory.keep))
+            at: (task, self.reader.cut(task, one.box, one.rotation), replace(memory, used=[]))
             for at, one in enumerate(regions)
             if (task := self.reader.task_for(one.category))
         }
@@ -135,4 +144,10 @@ def _layout_in(earlier: PageRecord) -> Result:
         return Result(
             Page(""), 0, failure or "The earlier output has no regions. Make it with a model that finds them."
         )
-    return Result(Page("", regions=tuple(one.without_text() for one in earlier.regions)), 0, failure)
+    regions = (Region(one.category, one.box, one.rotation, continues=one.continues) for one in earlier.regions)
+    return Result(Page("", regions=tuple(regions)), 0, failure)
+
+
+def _as_record(region: Region) -> RegionRecord:
+    category, box, rotation, text, continues = region
+    return RegionRecord(category=category, box=box, rotation=rotation, continues=continues, text=text)

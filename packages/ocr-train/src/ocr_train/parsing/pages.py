@@ -12,6 +12,7 @@ from ocr_schema.images.decode import PageDecoder, Pixels, decode_frame
 from ocr_schema.images.headers import PageImage, count_frames, read_page_file
 from ocr_schema.images.png import encode_png
 from ocr_schema.images.shapes import Cut
+from ocr_schema.images.text_layer import TextLayer
 
 _Result = TypeVar("_Result")
 
@@ -56,6 +57,9 @@ class PageRenderer:
         if isinstance(page, TiffPage):
             return await _on(self._threads, lambda: decode_frame(*page))
         return await _on(self._threads if page.pdf_page is None else self._pdfium, lambda: self._decoder.decode(page))
+
+    async def text_layer(self, page: PageImage | TiffPage) -> TextLayer | None:
+        return None if isinstance(page, TiffPage) else await _on(self._pdfium, lambda: self._decoder.text_layer(page))
 
     async def cut(self, pixels: Pixels, cuts: Sequence[Cut]) -> list[bytes]:
         """Return a PNG file for each."""

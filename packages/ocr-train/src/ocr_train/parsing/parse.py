@@ -6,12 +6,12 @@ from typing import get_args
 
 from ocr_schema import ConfigError
 from ocr_schema.closed_model import did_you_mean
+from ocr_schema.parsed import Reading
 from ocr_train.extras import require_page_drawing
 from ocr_train.inference.asking import require_positive
 from ocr_train.parsing.documents import Benchmark, find_documents
 from ocr_train.parsing.models import Machines
 from ocr_train.parsing.output import Output
-from ocr_train.parsing.records import Reading
 from ocr_train.parsing.result import Parsing, Tally
 from ocr_train.settings.run import Device
 
@@ -32,6 +32,7 @@ def parse(
     attempts: int = 6,
     max_new_tokens: int | None = None,
     seed: int = 0,
+    pdf_text: bool = False,
     batch_size: int = 8,
     device: Device | None = None,
     trust_remote_code: bool = False,
@@ -46,6 +47,7 @@ def parse(
     `model` is a Hugging Face folder, a Hub id or a reference such as `sft:best`. With `servers`, it is the name that
     they know, and may be None if there is only one. The `layout_` arguments name a second model in the same way, or
     the output of an earlier call. With `benchmark`, the files are those that its scorer takes. `shard` is `I/N`.
+    With `pdf_text`, a prompt ends with the text that the PDF holds for its image.
     A second call asks only for what is missing. Pages that fail are listed in the result, and raise nothing.
     `on_progress` gets the step, `Listing` or `Reading`, with the files or pages done and those in all.
     """
@@ -76,16 +78,18 @@ def parse(
         models.append(machines.find(layout_model, layout_servers, layout_profile, "--layout-profile"))
     readers = [Reader(one.profile, attempts=attempts, max_new_tokens=max_new_tokens) for one in models]
     finds_regions = has_layout_model or (models[0].profile.reads_pages == "by_layout" and not layout_folder)
-    page_reader = PageReader(readers[0], readers[-1] if finds_regions else None, layout_folder is not None)
+    page_reader = PageReader(readers[0], readers[-1] if finds_regions else None, layout_folder is not None, pdf_text)
     layout = Reading(model=models[1].identity, profile=models[1].profile_hash) if has_layout_model else None
     reading = Reading(
         model=models[0].identity,
         profile=models[0].profile_hash,
         layout=layout.model_and_profile if layout else None,
         seed=seed,
+        pdf_text=pdf_text,
     )
 
-    planner, tally = Planner(output, models[0].name, reading, layout_folder, overwrite), Tally(listing.unreadable)
+    planner = Planner(output, models[0].name, reading, page_reader.prompts, layout_folder, overwrite)
+    tally = Tally(listing.unreadable)
     with output.locked(shard):
         works = planner.plan(
             listing.documents, tally, lambda done: on_progress("Listing", done, len(listing.documents))

@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 from ocr_schema import ConfigError, StoreError
 from ocr_schema.errors import SampleError
+from ocr_schema.parsed import DocumentRecord, Reading, checksum_of, lines_with_offsets
 from ocr_train.parsing.documents import Document, printable
 from ocr_train.parsing.output import Journal, Output
 from ocr_train.parsing.pages import list_pages
-from ocr_train.parsing.records import DocumentRecord, Reading, checksum_of, lines_with_offsets
 from ocr_train.parsing.result import Tally
 
 _logger = logging.getLogger(__name__)
@@ -45,6 +45,7 @@ class Planner:
     output: Output
     model_name: str
     reading: Reading
+    prompts: dict[str, str]
     layout_folder: Path | None
     overwrite: bool
 
@@ -81,6 +82,7 @@ class Planner:
             pages=work.pages,
             model_name=printable(self.model_name),
             reading=self._reading_with(layout),
+            prompts=self.prompts,
             layout_sha256=layout.checksum if layout else None,
         )
 

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -10,12 +10,17 @@ from ocr_rewards.formats import FormatError, Frame, LabelFormat, Page, label_for
 from ocr_rewards.loops import Loop, runaway_loops
 from ocr_schema import CATEGORIES, ConfigError, Profile, Task
 from ocr_schema.images.shapes import MAX_ASPECT_RATIO, CropRule, Cut, breaks_the_processor
-from ocr_schema.profiles.profile import Penalties
+from ocr_schema.images.text_layer import TextLayer
+from ocr_schema.parsed import Fault, RawAnswer
+from ocr_schema.profiles.profile import MEDIA_TOKENS, Penalties
 from ocr_schema.profiles.prompts import prompt_template, render_prompt
 from ocr_train.inference.asking import LOST_MARKUP, Predictor, Question, seed_of
-from ocr_train.parsing.records import Fault, RawAnswer
 
 _TEMPERATURE_STEPS = 5
+_MAX_PDF_CHARACTERS = 4000
+_PDF_TEXT = (
+    "\nThe PDF holds this text for the image. It may be wrong or out of order.\nRAW_TEXT_START\n{}\nRAW_TEXT_END"
+)
 _CELL = re.compile(r"</t[dh]>|\|")
 _NO_TEXT = "[Non-Text]"  # MinerU's answer to a region without any
 _REASONS: dict[Fault, str] = {
@@ -35,6 +40,7 @@ class Memory:
     known: dict[tuple[object, ...], RawAnswer]
     keep: Callable[[RawAnswer], None]
     used: list[RawAnswer] = field(default_factory=list)
+    pdf_text: TextLayer | None = None
 
 
 class Result(NamedTuple):
@@ -68,6 +74,11 @@ class Reader:
     def gives_page_regions(self) -> bool:
         return self.knows("page") and self._manners["page"].format.needs_regions
 
+    def prompts_for(self, tasks: Iterable[str]) -> dict[str, str]:
+        system = {"system": self.profile.system_prompt} if self.profile.system_prompt else {}
+        asked = {str(task): manner.question.prompt[-1]["content"] for task, manner in self._manners.items()}
+        return system | {task: asked[task] for task in tasks if task in asked}
+
     def task_for(self, category: str) -> Task | None:
         """Pictures are not read, and seals only by a model that knows them."""
         task = CATEGORIES[category]
@@ -93,6 +104,8 @@ class Reader:
             else:
                 assert self.predictor is not None
                 asked = replace(self._manners[task].question, temperature=temperature, seed=seed_of(memory.seed, key))
+                if memory.pdf_text and task != "layout":
+                    asked = self._with_pdf_text(asked, memory.pdf_text.within(box))
                 answer = await self.predictor.answer(replace(asked, images=[{"bytes": await image_of(cut)}]))
                 if answer.text is None:
                     failure = answer.error
@@ -126,6 +139,13 @@ class Reader:
         fault, best = next(one for one in upright if 2 * _size(one[1].content) >= most)
         count = f"The best of {len(tried)} answers" if len(tried) > 1 else "The answer"
         return best._replace(failure=failure or f"{count} {_REASONS[fault]}.")
+
+    def _with_pdf_text(self, question: Question, text: str) -> Question:
+        for token in (*MEDIA_TOKENS, *self.profile.chat_tokens):
+            text = text.replace(token, " ".join(token))  # or a PDF could end the turn, or call for another image
+        *earlier, last = question.prompt
+        content = last["content"] + _PDF_TEXT.format(text[:_MAX_PDF_CHARACTERS])
+        return replace(question, prompt=[*earlier, last | {"content": content}]) if text else question
 
     def _judge(self, task: Task, cut: Cut, text: str, finish_reason: str | None) -> tuple[Page, Fault | None]:
         own_format, content = self._manners[task].format, Page("")

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from ocr_rewards.formats import Region
 from ocr_rewards.formats.page import Box, write_page_markdown
 from ocr_schema import CATEGORIES
-from ocr_train.parsing.records import DroppedRegion
+from ocr_schema.parsed import DroppedRegion
 
 UNKNOWN_TYPE = "unknown_type"
 

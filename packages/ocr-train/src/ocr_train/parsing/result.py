@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ocr_schema.closed_model import ClosedModel
+from ocr_schema.parsed import DocumentRecord
 from ocr_train.parsing.documents import Document, printable
-from ocr_train.parsing.records import DocumentRecord
 
 
 class ListedPage(ClosedModel):

@@ -9,6 +9,7 @@ from functools import partial
 
 from ocr_schema.errors import SampleError, StoreError
 from ocr_schema.images.headers import PageImage
+from ocr_schema.parsed import PageRecord, RawAnswer, page_at
 from ocr_train.inference.asking import seed_of
 from ocr_train.inference.tasks import run_to_end, work_through
 from ocr_train.parsing.documents import Document, printable
@@ -17,7 +18,6 @@ from ocr_train.parsing.page_reading import PageReader
 from ocr_train.parsing.pages import PageRenderer, TiffPage
 from ocr_train.parsing.plan import Layout, Planner, Work
 from ocr_train.parsing.reader import Memory
-from ocr_train.parsing.records import PageRecord, RawAnswer, page_at
 from ocr_train.parsing.result import ListedPage, Tally
 
 _logger = logging.getLogger(__name__)

@@ -16,6 +16,7 @@ from pydantic import (
 )
 
 from ocr_schema.closed_model import ClosedModel
+from ocr_schema.vocabulary import Augmentation
 from ocr_train.settings.fields import (
     DataFiles,
     DeviceOrSize,
@@ -84,6 +85,10 @@ class Run(ClosedModel):
     """Off, VERL's own dataset reads the files."""
     data_workers: Annotated[NonNegativeInt, Env("DATA_NUM_WORKERS"), Verl("{workers}")] = 8
     """Processes that load rows."""
+    augment: Annotated[tuple[Augmentation, ...], Words, Env("AUGMENT")] = ()
+    """Presets of damage for training images. A damaged row gets one of them, anew in each epoch."""
+    augment_probability: Annotated[Share, Env("AUGMENT_PROBABILITY")] = 0.5
+    """The share of the rows that are damaged."""
 
     recipe: Annotated[str, Env("RECIPE")] = "fsdp2"
     """`fsdp2`, `megatron` or, for GRPO, `ocr` or `small`."""
@@ -299,6 +304,8 @@ class Run(ClosedModel):
             raise ValueError("RESUME_MODE is disable, but RESUME_FROM_PATH is set. Unset one of them.")
         if self.validate_only and not self.validates:
             raise ValueError("VALIDATE_ONLY needs something to validate on. Set VAL_FILE, and leave USE_VALIDATION on.")
+        if self.augment and not self.uses_our_dataset:
+            raise ValueError("AUGMENT works in the toolkit's own dataset. Unset it, or leave USE_OCR_DATASET on.")
         if list(self.profile_steps) != sorted(self.profile_steps):
             raise ValueError(f"profile_steps is {list(self.profile_steps)}. Give the first step, then the last.")
         return self

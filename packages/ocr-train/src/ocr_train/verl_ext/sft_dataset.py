@@ -12,6 +12,7 @@ from verl.utils.dataset.multiturn_sft_dataset import MultiTurnSFTDataset
 from verl.utils.tokenizer.chat_template import extract_system_prompt_and_generation
 
 from ocr_schema import OcrError
+from ocr_train.data.augmentation import COLUMNS, Damage, Schedule, Visit, augmented
 from ocr_train.data.files import image_finders, list_parquet_files, processor_options
 from ocr_train.data.images import resolve_image
 from ocr_train.data.lazy_rows import LazyRows
@@ -27,11 +28,13 @@ class SftDataset(MultiTurnSFTDataset):
         self.files, self._config = list_parquet_files(parquet_files), config or {}
         self._finders = image_finders(self.files)
         self._options = processor_options(self.files)
+        self.schedule = Schedule.of(self._config)
         super().__init__(parquet_files=list(map(str, self.files)), config=config, **kwargs)
 
     def _read_files_and_process(self) -> None:
         # Replaces VERL's loader, which reads every file into pandas.
         options = [self.image_key, self.video_key, self.tools_key, self.enable_thinking_key]
+        options += [column for column in COLUMNS if self.schedule and column != "task"]
         self._stored = LazyRows(self.files, ["id", "task", *self._text_columns(), *options])
         self.total = len(self._stored)
         selection = select_rows(self.files, self.total, self.max_samples, self._config)
@@ -40,18 +43,26 @@ class SftDataset(MultiTurnSFTDataset):
     def __len__(self) -> int:
         return len(self.rows)
 
-    def __getitem__(self, item: int) -> Any:
-        number = int(self.rows[item])
+    def __getitem__(self, item: int | Visit) -> Any:
+        number, damage = self.row_and_damage(item)
         try:
-            return self.encode(self._stored[number], self._stored.locate(number)[0])
+            return self.encode(self._stored[number], self._stored.locate(number)[0], damage)
         except Exception as error:
             raise OcrError(
                 f"{self.name_of(number)} cannot be trained on. {type(error).__name__}: {error}. Correct or remove it."
             ) from error
 
-    def encode(self, row: dict[str, Any], file: int) -> Any:
+    def row_and_damage(self, item: int | Visit) -> tuple[int, Damage | None]:
+        if not isinstance(item, Visit):
+            return int(self.rows[item]), None
+        number = int(self.rows[item.item])
+        return number, self.schedule.damage(item.epoch, number) if self.schedule else None
+
+    def encode(self, row: dict[str, Any], file: int, damage: Damage | None = None) -> Any:
         """Return the tensors of a row of the file with this number."""
-        return self._encode(self._with_media_opened(row, file), self._options[file].get(row.get("task", ""), {}))
+        return self._encode(
+            self._with_media_opened(row, file, damage), self._options[file].get(row.get("task", ""), {})
+        )
 
     def name_of(self, number: int) -> str:
         file, number_in_file = self._stored.locate(number)
@@ -61,10 +72,11 @@ class SftDataset(MultiTurnSFTDataset):
     def _text_columns(self) -> list[str]:
         return [self.messages_key]
 
-    def _with_media_opened(self, row: dict[str, Any], file: int) -> dict[str, Any]:
+    def _with_media_opened(self, row: dict[str, Any], file: int, damage: Damage | None) -> dict[str, Any]:
         entries = [resolve_image(entry, self._finders[file]) for entry in row.get(self.image_key) or []]
         if entries and not self.processor:
             raise ValueError("the model reads no images")
+        entries = augmented(entries, row, damage) if damage else entries
         images = [family_of_processor(self.processor).open_image(entry, self.processor) for entry in entries]
         media = {self.image_key: images, self.video_key: row.get(self.video_key) or []}
         # VERL wants a processor as soon as a row has one of these columns, even an empty one.

@@ -56,9 +56,9 @@ class SftTrainer(sft_trainer.SFTTrainer):
         super()._build_dataloader()
         self.train_sampler.seed = seed = self.config.trainer.seed
         self.collate_fn = partial(_collate, self.collate_fn)
-        if run_length := getattr(self.train_dataset, "run_length", None):
-            rank, replicas = self.train_sampler.rank, self.train_sampler.num_replicas
-            self.train_sampler = MixtureSampler(len(self.train_dataset), run_length, seed, rank=rank, replicas=replicas)
+        rank, replicas = self.train_sampler.rank, self.train_sampler.num_replicas
+        if (ours := MixtureSampler.of(self.train_dataset, seed, rank=rank, replicas=replicas)) is not None:
+            self.train_sampler = ours
             self.train_dataloader = StatefulDataLoader(
                 self.train_dataset,
                 self.train_batch_size_per_dp,

@@ -2,6 +2,7 @@
 
 import logging
 from bisect import bisect_left
+from dataclasses import replace
 from pathlib import Path
 
 from ocr_data.sources.mineru.file_names import parse_file_name
@@ -16,6 +17,7 @@ logger = logging.getLogger(__name__)
 
 class MineruListing:
     adapter_version = 2
+    teachers = ()
 
     def __init__(self, config: MineruConfig) -> None:
         self._config, self._root = config, str(config.mineru_root)
@@ -44,6 +46,10 @@ class MineruListing:
         return MineruSample(
             self._config, self._root, sample_id, loose_files, has_folder, self._find_page_file(sample_id)
         )
+
+    def sample_on(self, sample_id: str, page_file: str) -> MineruSample:
+        """Return a sample whose pages are known to be in this file, unless it has its own."""
+        return replace(self.sample(sample_id), page_file_elsewhere=Match((page_file,)))
 
     def _find_page_file(self, sample_id: str) -> Match:
         for find in (PageFolder.named, PageFolder.renamed):

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from ocr_train.data.augmentation import Visit
 from ocr_train.verl_ext.sft_dataset import SftDataset
 
 _ANSWERS = ("chosen", "rejected")
@@ -10,13 +11,16 @@ _ANSWERS = ("chosen", "rejected")
 class Pair(NamedTuple):
     row: int
     """Its position in the files put end to end."""
+    damaged_in: int | None
+    """The epoch, if its image is augmented."""
     chosen: dict[str, Any]
     rejected: dict[str, Any]
 
 
 class PairDataset(SftDataset):
-    def __getitem__(self, item: int) -> Pair:
-        return Pair(int(self.rows[item]), *super().__getitem__(item))
+    def __getitem__(self, item: int | Visit) -> Pair:
+        row, damage = self.row_and_damage(item)
+        return Pair(row, item.epoch if damage and isinstance(item, Visit) else None, *super().__getitem__(item))
 
     def _text_columns(self) -> list[str]:
         return ["prompt", *_ANSWERS]

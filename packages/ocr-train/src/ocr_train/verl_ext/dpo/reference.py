@@ -18,6 +18,7 @@ from verl.utils import tensordict_utils
 from verl.utils.checkpoint.checkpoint_manager import find_latest_ckpt_path
 
 from ocr_schema import OcrError
+from ocr_train.data.augmentation import Visit
 from ocr_train.data.reference_cache import LogProbs, ReferenceCache, model_hashes, pin_reference
 from ocr_train.verl_ext.dpo.losses import answer_log_probs
 from ocr_train.versions import installed_version
@@ -33,25 +34,31 @@ _DECIDING_KEYS = (
 _MODEL_FOLDER_KEYS = ("path", "tokenizer_path", "hf_config_path", "lora_adapter_path")
 _DECIDING_PACKAGES = ("transformers", "qwen-vl-utils", "verl")
 _ENCODING = 2
-"""Raise it when our dataset gives a row other tokens or pixels."""
+"""Raise it when our dataset or an augmentation gives a row other tokens or pixels."""
 
 
-def reference_log_probs(trainer: Any, loader: Any) -> LogProbs:
-    """Return them for every row that `loader` can give. All ranks call this together."""
+def reference_log_probs(trainer: Any, loader: Any, epoch: int | None = None) -> LogProbs:
+    """Return them for every row that `loader` can give, or for those augmented in `epoch`. All ranks call this."""
     dataset = loader.dataset
     shared: list[Any] = [None, None]
     if trainer.rank == 0:
-        cache = ReferenceCache.of(trainer.config.dpo.cache_folders, dataset.files, dataset.total, _model(trainer))
+        damage = {} if epoch is None else {"augmentation": [*dataset.schedule, epoch]}
+        cache = ReferenceCache.of(
+            trainer.config.dpo.cache_folders, dataset.files, dataset.total, _model(trainer) | damage
+        )
         shared = [cache, cache.read()]
     # Nodes may have caches of their own, and must agree on what is left to do.
     torch.distributed.broadcast_object_list(shared)
     cache, known = shared
 
     rows, items = np.unique(dataset.rows, return_index=True)
+    if epoch is not None:
+        is_damaged = np.array([dataset.schedule.damage(epoch, int(row)) is not None for row in rows])
+        rows, items = rows[is_damaged], items[is_damaged]
     missing = items[np.isnan(known[rows]).any(axis=1)]
     _say(trainer, f"{len(rows) - len(missing):,} of {len(rows):,} pairs are in {cache.copies[0]}")
     started, done = time.monotonic(), 0
-    for results in _computed(trainer, loader, missing):
+    for results in _computed(trainer, loader, missing, epoch):
         for numbers, log_probs in results:
             if not np.isfinite(log_probs).all():
                 name = dataset.name_of(numbers[np.isfinite(log_probs).all(axis=1).argmin()])
@@ -66,7 +73,7 @@ def reference_log_probs(trainer: Any, loader: Any) -> LogProbs:
     return np.asarray(known)
 
 
-def _computed(trainer: Any, loader: Any, items: Any) -> Iterator[list[tuple[Any, LogProbs]]]:
+def _computed(trainer: Any, loader: Any, items: Any, epoch: int | None) -> Iterator[list[tuple[Any, LogProbs]]]:
     """Yield, every so many batches, the row numbers and the log-probabilities of all ranks."""
     if not len(items):
         return
@@ -77,7 +84,7 @@ def _computed(trainer: Any, loader: Any, items: Any) -> Iterator[list[tuple[Any,
     # With torch's own generator, a run that found the cache would go on from another random state.
     pairs = DataLoader(
         loader.dataset,
-        batch_sampler=own,
+        batch_sampler=own if epoch is None else [[Visit(item, epoch) for item in batch] for batch in own],
         collate_fn=loader.collate_fn,
         num_workers=loader.num_workers,
         generator=torch.Generator(),

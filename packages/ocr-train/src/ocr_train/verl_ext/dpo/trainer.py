@@ -6,7 +6,7 @@ python -m ocr_train.verl_ext.dpo.trainer MODULE_OR_SCRIPT [HYDRA_OVERRIDE ...]
 # mypy: allow-untyped-calls
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from statistics import fmean
 from typing import Any
@@ -38,7 +38,11 @@ class DpoTrainer(SftTrainer):
             if loader is not None:
                 loader.collate_fn = partial(_collate_pairs, self.collate_fn, None)
                 if self.config.dpo.loss != "simpo":
-                    loader.collate_fn = partial(_collate_pairs, self.collate_fn, reference_log_probs(self, loader))
+                    # The reference must see the very image that the policy sees, or damage would count as learning.
+                    is_augmented = loader is self.train_dataloader and getattr(loader.dataset, "schedule", None)
+                    epochs = range(-(-self.total_training_steps // len(loader))) if is_augmented else ()
+                    reference = {epoch: reference_log_probs(self, loader, epoch) for epoch in (None, *epochs)}
+                    loader.collate_fn = partial(_collate_pairs, self.collate_fn, reference)
 
     def fit(self) -> None:
         if not self.config.dpo.cache_only:
@@ -61,10 +65,14 @@ class DpoTrainer(SftTrainer):
         return metrics | means
 
 
-def _collate_pairs(collate: Callable[[Any], Any], reference: LogProbs | None, pairs: Sequence[Pair]) -> Any:
+def _collate_pairs(
+    collate: Callable[[Any], Any], reference: Mapping[int | None, LogProbs] | None, pairs: Sequence[Pair]
+) -> Any:
     batch = collate([sequence for pair in pairs for sequence in (pair.chosen, pair.rejected)])
     if reference is not None:
-        batch[REFERENCE_KEY] = torch.from_numpy(reference[[pair.row for pair in pairs]]).flatten()
+        batch[REFERENCE_KEY] = torch.from_numpy(
+            np.concatenate([reference[pair.damaged_in][pair.row] for pair in pairs])
+        )
     return batch
 
 

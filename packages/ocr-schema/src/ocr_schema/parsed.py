@@ -7,12 +7,14 @@ from typing import Literal, Self
 
 from pydantic import ValidationError
 
-from ocr_rewards.formats import Region
-from ocr_schema import StoreError, Task
 from ocr_schema.closed_model import ClosedModel
+from ocr_schema.errors import StoreError
 from ocr_schema.stored import Stored, parse_stored
+from ocr_schema.tasks import Task
 
 SUFFIX = ".pages.jsonl"
+WORK = ".parse"
+"""The hidden folder of an output. It holds unfinished documents, and the records of one made for a benchmark."""
 REMEDY = "Remove it and its Markdown, or pass --overwrite, and the document is read again."
 
 Fault = Literal["sideways", "loop", "cut_off", "format", "empty"]
@@ -27,6 +29,8 @@ class Reading(ClosedModel):
     layout: str | None = None
     """The same two, for another model that found the regions."""
     seed: int = 0
+    pdf_text: bool = False
+    """The model was shown the PDF's own text."""
 
     @property
     def model_and_profile(self) -> str:
@@ -45,6 +49,8 @@ class DocumentRecord(Stored):
     model_name: str
     """Where the model was, or its name on the server."""
     reading: Reading
+    prompts: dict[str, str] = {}
+    """By task, and `system`."""
     failed_pages: tuple[int, ...] = ()
     empty_pages: tuple[int, ...] = ()
     empty_regions: int = 0
@@ -82,13 +88,6 @@ class RegionRecord(ClosedModel):
     continues: bool
     text: str | None
     """Plain text, bare LaTeX or an HTML table. A picture and a container have none."""
-
-    @classmethod
-    def of(cls, one: Region) -> Self:
-        return cls(category=one.category, box=one.box, rotation=one.rotation, continues=one.continues, text=one.label)
-
-    def without_text(self) -> Region:
-        return Region(self.category, self.box, self.rotation, continues=self.continues)
 
 
 class DroppedRegion(ClosedModel):

@@ -1,0 +1,1 @@
+"""Find the labels of a view that are most likely wrong, and put them before a person."""

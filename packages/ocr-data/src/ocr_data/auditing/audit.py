@@ -1,0 +1,187 @@
+"""`audit`: go through a view once, rank its doubtful labels, and write the page for their review."""
+
+import logging
+import sqlite3
+from collections import Counter
+from collections.abc import Container, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from ocr_data.auditing.ledger import Doubted, Ledger, Place
+from ocr_data.auditing.review import REASONS, reviewed_records, write_review
+from ocr_data.auditing.signs import MISFIT, Case, Finding, examine
+from ocr_data.errors import DataError
+from ocr_data.html.markup import canonical_form
+from ocr_data.scoring.predictions import predictions_file, warn_of_other_inputs
+from ocr_data.units.workers import Workers, map_units
+from ocr_data.views.layout import check_shards_are_whole, open_shard, settled_view
+from ocr_rewards.limits import MAX_CHARACTERS
+from ocr_schema import ConfigError, DataRoots, View
+
+logger = logging.getLogger(__name__)
+
+MAX_SUSPECTS = 10_000
+
+_ROWS_PER_UNIT = 2000
+_COLUMNS = ("id", "canonical_record_id", "task", "source_name", "document_id", "label", "image_sizes")
+_FORMAT_COLUMNS = ("target_format", "extra_info.reward_profile")
+
+_Row = tuple[int, Place, dict[str, Any], dict[str, str]]
+
+
+@dataclass(frozen=True)
+class Suspect:
+    id: str
+    canonical_record_id: str
+    task: str
+    source_name: str
+    suspicion: float
+    """From 0 to 1. It ranks, and is no probability."""
+    reason: str
+    reasons: tuple[str, ...]
+    """All that apply, the most telling first."""
+    other_id: str | None
+    """The row that its label, or its image, belongs with."""
+    label: str
+    answers: dict[str, str]
+    """By reader. Like the label, they are in canonical form."""
+
+
+@dataclass(frozen=True)
+class Audit:
+    view: str
+    rows: int
+    """Those that were examined."""
+    passed_over: dict[str, int]
+    answered: dict[str, int]
+    """How many of the rows each reader answers."""
+    hard_images: int
+    """The readers fit neither the label nor each other."""
+    doubted: int
+    """All rows that something speaks against. `suspects` holds the worst."""
+    suspects: tuple[Suspect, ...]
+    review_file: Path
+
+
+def audit(
+    view: str | Path,
+    predictions: Sequence[Path] = (),
+    *,
+    split: str | None = None,
+    top: int = 500,
+    review: Path | None = None,
+    roots: DataRoots | None = None,
+    workers: Workers | None = None,
+) -> Audit:
+    """Rank the labels of a view that are most likely wrong, and write a page on which a person decides on each.
+
+    Each of `predictions` is one reader's answers, as `score_predictions` takes them. With none, only the labels' own
+    form and length can speak against them. The page goes to `review`, or else to `<name>.review.html`.
+    """
+    files = _by_reader([predictions] if isinstance(predictions, str | Path) else predictions)
+    if not 0 < top <= MAX_SUSPECTS:
+        raise ConfigError(f"--top is {top:,}. Give from 1 to {MAX_SUSPECTS:,}, and audit again after the review.")
+    if review and (Path(review).is_dir() or Path(review).suffix.lower() not in (".html", ".htm")):
+        raise ConfigError(f"--review is {review}. Give a file whose name ends in .html.")
+    try:
+        with settled_view(view, roots) as opened, closing(Ledger()) as ledger:
+            path = Path(review or f"{opened.manifest.name}.review.html").absolute()
+            return _audit(opened, split, files, ledger, top, path, workers or Workers())
+    except sqlite3.OperationalError as error:
+        raise DataError(f"Cannot index the answers: {error}. Point TMPDIR at a disk with room for them.") from None
+
+
+def _audit(
+    view: View, split: str | None, files: dict[str, Path], ledger: Ledger, top: int, review: Path, workers: Workers
+) -> Audit:
+    check_shards_are_whole(view)
+    shards = view.files(split) if split else [view.root / file.path for file in view.manifest.shards]
+    given = {}
+    for reader, (name, file) in enumerate(files.items()):
+        warn_of_other_inputs(file, view.manifest.fingerprint)
+        given[name] = ledger.add_answers(reader, file)
+    passed_over, answered, names, examined = Counter[str](), Counter[str](), list(files), 0
+
+    def rows(reviewed: Container[str]) -> Iterator[_Row]:
+        nonlocal examined
+        for number, (place, row) in enumerate(_rows_of(shards)):
+            answers = {names[reader]: text for reader, text in ledger.answers(place.id).items()} if files else {}
+            answered.update(answers.keys())
+            if reason := _why_passed_over(row, reviewed):
+                passed_over[reason] += 1
+            else:
+                examined += 1
+                yield number, place, row, answers
+
+    waiting, total = rows(reviewed_records(view)), sum(view.manifest.split_counts[one] for one in _splits(view, split))
+    units = iter(lambda: list(islice(waiting, _ROWS_PER_UNIT)), [])
+    for doubtful in map_units(workers, _examine_unit, units, total=-(-total // _ROWS_PER_UNIT), step="audit"):
+        ledger.add_rows(doubtful)
+    for name, file in files.items():
+        if not answered[name]:
+            raise DataError(f"{file} has no whole answer to a row of {view.root}. Give the view that was predicted.")
+        if not split and given[name] > answered[name]:
+            logger.warning("%s answers %s ids that are not in the view.", file, f"{given[name] - answered[name]:,}")
+    ledger.link_misplaced_labels()
+    worst = [row._replace(reasons=_in_order(row.reasons)) for row in ledger.worst(top)]
+    write_review(review, view, worst)
+    counts = ledger.count_hard_images(), ledger.count_suspects()
+    return Audit(
+        view.manifest.name, examined, dict(passed_over), dict(answered), *counts, tuple(map(_suspect, worst)), review
+    )
+
+
+def _splits(view: View, split: str | None) -> list[str]:
+    return [split] if split else list(view.manifest.splits)
+
+
+def _by_reader(predictions: Sequence[str | Path]) -> dict[str, Path]:
+    files = [predictions_file(Path(path)) for path in predictions]
+    if len({file.resolve() for file in files}) < len(files):
+        raise ConfigError("--predictions names one file twice, and a reader always agrees with itself. Name it once.")
+    names = [Path(path).resolve().name if Path(path).is_dir() else Path(path).stem for path in predictions]
+    return dict(zip(names if len(set(names)) == len(names) else map(str, files), files, strict=True))
+
+
+def _rows_of(shards: Sequence[Path]) -> Iterator[tuple[Place, dict[str, Any]]]:
+    for path in shards:
+        with open_shard(path) as shard:
+            for group in range(shard.num_row_groups):
+                for position, row in enumerate(shard.read_row_group(group, [*_COLUMNS, *_FORMAT_COLUMNS]).to_pylist()):
+                    yield Place(row["id"], row["canonical_record_id"], str(path), group, position), row
+
+
+def _why_passed_over(row: dict[str, Any], reviewed: Container[str]) -> str | None:
+    if row["canonical_record_id"] in reviewed:
+        return "reviewed"
+    return "no_transcript" if row["task"] == "question" or not row["label"] else None
+
+
+def _examine_unit(rows: list[_Row]) -> list[tuple[int, Place, Case, Finding]]:
+    cases = [
+        Case(
+            *(row["task"], row["source_name"], row["document_id"]),
+            next(((size["width"], size["height"]) for size in row["image_sizes"]), None),
+            canonical_form(row, row["label"]).text,
+            {name: canonical_form(row, answer[:MAX_CHARACTERS]).text for name, answer in answers.items()},
+        )
+        for _, _, row, answers in rows
+    ]
+    return [
+        (number, place, case, finding)
+        for (number, place, _, _), case, finding in zip(rows, cases, examine(cases), strict=True)
+        if finding.reasons or (finding.fit is not None and finding.fit < MISFIT)
+    ]
+
+
+def _in_order(reasons: dict[str, float]) -> dict[str, float]:
+    return {name: reasons[name] for name in REASONS if name in reasons}
+
+
+def _suspect(row: Doubted) -> Suspect:
+    place, case, reasons, other_id = row
+    about = place.id, place.record_id, case.task, case.source_name, round(max(reasons.values()), 4)
+    return Suspect(*about, next(iter(reasons)), tuple(reasons), other_id, case.label, case.answers)

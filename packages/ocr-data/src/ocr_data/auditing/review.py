@@ -1,0 +1,110 @@
+"""The page on which a person keeps, corrects or drops each doubted label."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path, PurePath
+from typing import Any, NamedTuple
+
+import polars as pl
+
+from ocr_data.auditing.ledger import Doubted
+from ocr_data.canonical.corrections import FORMAT_VERSION, reviewed_label
+from ocr_data.errors import SampleError
+from ocr_data.html.page import thumbnail, write_page
+from ocr_data.looking.excerpts import view_image
+from ocr_data.scoring.difference import differences
+from ocr_data.views.part import Part, parts_of
+from ocr_rewards.formats.layout import scan_layout
+from ocr_schema import Source, View
+
+REASONS = {
+    "swapped": "This row and another have each other's labels.",
+    "shifted": "A run of rows each have the next one's label.",
+    "fits_another_row": "What is read here is another row's label, or the other way round.",
+    "stops_early": "The label stops before the text does.",
+    "readers_agree": "The readers agree with each other, and not with the label.",
+    "looping": "The label repeats itself.",
+    "unbalanced_markup": "The label opens or closes markup without its counterpart.",
+    "too_short": "The label is short for an image of this size.",
+    "too_long": "The label is long for an image of this size.",
+    "readers_find_nothing": "No reader finds any text.",
+    "reader_differs": "The only reader differs from the label. The image may just be hard.",
+}
+"""The most telling first."""
+
+
+class _Stored(NamedTuple):
+    record_id: str
+    label_before: str
+    image: str | None
+
+
+def reviewed_records(view: View) -> set[str]:
+    decided = (part.scan("corrections").collect()["record_id"] for part in _parts(view))
+    record_ids = {record_id for own in decided for record_id in own}
+    return record_ids | {
+        record_id.replace("layout", "page", 1) for record_id in record_ids if record_id.startswith("layout")
+    }
+
+
+def write_review(path: Path, view: View, rows: Sequence[Doubted]) -> None:
+    stored = dict(_stored_records(view, rows))
+    cards = {row.place: _card(row, view, stored) for row in sorted(rows, key=lambda row: row.place[2:])}
+    name = f"{view.manifest.name}-{view.manifest.fingerprint[:8]}"
+    write_page(
+        path,
+        "review.html",
+        script="review.js",
+        title=f"Review of {view.manifest.name}",
+        filters={},
+        name=name,
+        cards=[cards[row.place] for row in rows],
+    )
+
+
+def _parts(view: View) -> Iterator[Part]:
+    """A copy that `sync` made has no store."""
+    present = Source.names(view.canonical_root) if view.canonical_root else []
+    for name in view.manifest.sources:
+        if view.canonical_root and name in present:
+            yield from parts_of(Source.open(view.canonical_root, name))
+
+
+def _stored_records(view: View, rows: Sequence[Doubted]) -> Iterator[tuple[str, _Stored]]:
+    """A decision is about the store's label, of which the view holds one model's spelling."""
+    wanted = {row.place.record_id: row.place.record_id for row in rows}
+    # A page that the view composed has no record but its layout's.
+    wanted = {own.replace("page", "layout", 1): own for own in wanted if own.startswith("page:")} | wanted
+    tasks = sorted({record_id.partition(":")[0] for record_id in wanted})
+    for part in _parts(view) if rows else ():
+        records = pl.concat([part.scan(task) for task in tasks]).filter(pl.col("record_id").is_in(list(wanted)))
+        files = part.scan("assets").select("path", image_asset_id="asset_id")
+        for record in records.join(files, on="image_asset_id", how="left").sort("task").collect().to_dicts():
+            own = _Stored(record["record_id"], reviewed_label(record), record["path"] and PurePath(record["path"]).name)
+            yield record["record_id"], own
+            if wanted[record["record_id"]] != record["record_id"]:
+                yield wanted[record["record_id"]], own  # a stored page comes after it, and wins
+
+
+def _card(row: Doubted, view: View, stored: dict[str, _Stored]) -> dict[str, Any]:
+    place, case = row.place, row.case
+    record = stored.get(place.record_id) or _Stored(place.record_id, case.label, None)
+    can_correct = not record.record_id.startswith("layout:")
+    label = record.label_before if can_correct else case.label
+    try:
+        image, error = thumbnail(view_image(Path(place.shard), place.row_group, place.position, view.images)), None
+    except SampleError as cause:
+        image, error = None, str(cause)
+    return {
+        "row": row,
+        "reasons": [REASONS[name] for name in row.reasons],
+        "image": image,
+        "image_error": error,
+        "boxes": scan_layout(case.label)[0] if case.task == "layout" else (),
+        "label": label,
+        "can_correct": can_correct,
+        "answers": {reader: differences(label, answer) for reader, answer in case.answers.items()},
+        "data": {
+            "line": {"format_version": FORMAT_VERSION, **record._asdict()},
+            "answers": list(case.answers.values()),
+        },
+    }

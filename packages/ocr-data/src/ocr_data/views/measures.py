@@ -1,0 +1,59 @@
+"""The columns that a view can choose rows by, and that no table stores."""
+
+from collections.abc import Container, Mapping
+
+import polars as pl
+
+from ocr_data.views.part import STORED_LABEL, Part
+from ocr_schema.tasks import CROP_TRANSCRIPTS
+from ocr_schema.vocabulary import DIFFICULTIES
+
+_SIZES = ("image_width", "image_height", "image_pixels")
+
+
+def with_measures(
+    records: pl.LazyFrame, part: Part, wanted: Container[str], scores: Mapping[str, float] | None
+) -> pl.LazyFrame:
+    if "score" in wanted:
+        score = pl.col("record_id").replace_strict(dict(scores or {}), default=None, return_dtype=pl.Float64)
+        records = records.with_columns(score=score if scores else pl.lit(None, pl.Float64))
+    if "label_length" in wanted:
+        length = STORED_LABEL.str.len_chars()
+        of_regions = _transcripts(part).group_by("page_id").agg(of_regions=length.sum())
+        composed = pl.when(pl.col("task") == "page").then("of_regions")
+        records = records.join(of_regions, on="page_id", how="left").with_columns(
+            label_length=pl.coalesce(length, composed)
+        )
+    return _with_sizes(records, part) if any(name in wanted for name in _SIZES) else records
+
+
+def judged_as_pages(layouts: pl.LazyFrame, part: Part) -> pl.LazyFrame:
+    """A page that is composed from its regions is as doubtful and as hard as the worst of them, and of its layout."""
+    verdict = "agreement", "difficulty"
+    worst = (
+        pl.concat([layouts, _transcripts(part)])
+        .group_by("page_id")
+        .agg(pl.col("agreement").min(), pl.col("difficulty").cast(pl.Enum(DIFFICULTIES)).max().cast(pl.String))
+    )
+    return layouts.drop(verdict).join(worst, on="page_id", how="left").select(layouts.collect_schema().names())
+
+
+def _transcripts(part: Part) -> pl.LazyFrame:
+    return pl.concat([part.scan(task) for task in CROP_TRANSCRIPTS])
+
+
+def _with_sizes(records: pl.LazyFrame, part: Part) -> pl.LazyFrame:
+    x0, y0, x1, y1 = (pl.col("bbox").list.get(at).round() for at in range(4))
+    is_turned = pl.col("rotation") % 180 != 0
+    crops = part.scan("regions").select(
+        "region_id",
+        crop_width=pl.when(is_turned).then(y1 - y0).otherwise(x1 - x0),
+        crop_height=pl.when(is_turned).then(x1 - x0).otherwise(y1 - y0),
+    )
+    pages = part.scan("pages").select("page_id", "width", "height")
+    width, height = (pl.coalesce(f"crop_{side}", side) for side in ("width", "height"))
+    return (
+        records.join(crops, on="region_id", how="left")
+        .join(pages, on="page_id", how="left")
+        .with_columns(image_width=width, image_height=height, image_pixels=width * height)
+    )

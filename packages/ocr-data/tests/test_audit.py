@@ -1,0 +1,233 @@
+"""`audit`, its page, and the corrections that come from it."""
+
+import json
+import random
+
+import pytest
+from PIL import ImageDraw
+
+import ocr_data
+from ocr_schema import OcrError, load_source_config
+
+INLINE = ocr_data.Workers(1)
+WORDS = "harbour winter froze mayor bridge council letter market sailor candle orchard village thunder".split()  # noqa: SIM905
+TEXTS = [" ".join(random.Random(n).choices(WORDS, k=5 + n % 4)) + f" {n}" for n in range(60)]
+
+
+def export(root, **keys):
+    config = {"dataset_name": "S", "adapter": "pairs", "source_path": "lines", "task": "text", "shard_size": 20} | keys
+    (file := root.path / "lines.yaml").write_text(json.dumps(config))
+    return ocr_data.export_source(load_source_config(file), workers=INLINE)
+
+
+def build(root, wrong=None, **keys):
+    """Return each line's row. `wrong` gives the labels of some."""
+    (folder := root.path / "lines").mkdir(exist_ok=True)
+    for n, text in enumerate(TEXTS):
+        if not (path := folder / f"{n:02}.png").exists():
+            image = root.noise((8 * len(text), 20), n).point(lambda value: 230 + value // 10)
+            ImageDraw.Draw(image).text((2, 4), text, "black")
+            image.save(path)
+        path.with_suffix(".txt").write_text((wrong or {}).get(n, text))
+    export(root, **keys)
+    root.build(
+        model_family="default",
+        include=[{"task": "text"}],
+        split_policy={"train_ratio": 1, "val_ratio": 0, "duplicates": "ignore"},
+    )
+    rows = root.rows().join(root.table("assets"), left_on="canonical_image_asset_id", right_on="asset_id")
+    return {int(row["path"][:2]): row for row in rows.to_dicts()}
+
+
+def misread(text, seed, share=0.04):
+    draw = random.Random(seed)
+    return "".join(draw.choice("xqz") if draw.random() < share else letter for letter in text)
+
+
+def readers(root, rows, special=None, count=2):
+    files = [root.path / f"reader{at}.jsonl" for at in range(count)]
+    for at, file in enumerate(files):
+        answers = {n: (special or {}).get((n, at), misread(TEXTS[n], f"{n}:{at}")) for n in rows}
+        file.write_text("".join(json.dumps({"id": rows[n]["id"], "prediction": answers[n]}) + "\n" for n in rows))
+    return files
+
+
+def audit(root, files=(), **options):
+    return ocr_data.audit("v", files, review=root.path / "review.html", workers=INLINE, **options)
+
+
+def reasons(result, rows):
+    numbers = {row["id"]: n for n, row in rows.items()}
+    return {numbers[suspect.id]: suspect.reason for suspect in result.suspects}
+
+
+def decide(root, *decisions, name="c.jsonl"):
+    lines = [
+        {
+            "format_version": 1,
+            "record_id": row["canonical_record_id"],
+            "image": row["path"],
+            "label_before": row["label"],
+        }
+        | more
+        for row, more in decisions
+    ]
+    (root.path / name).write_text("".join(json.dumps(line) + "\n" for line in lines))
+    return name
+
+
+def test_each_kind_of_wrong_label_is_told_from_a_hard_image(root):
+    wrong = {3: TEXTS[40], 40: TEXTS[3], 10: TEXTS[11], 11: TEXTS[12], 12: TEXTS[13], 13: TEXTS[10]}
+    wrong |= {20: TEXTS[20][:20], 30: "eighteen" + TEXTS[30][6:]}
+    rows = build(root, wrong)
+    hard = {(50, at): misread(TEXTS[50], at, 0.6) for at in range(2)}
+    result = audit(root, readers(root, rows, hard))
+    expected = {3: "swapped", 40: "swapped", 20: "stops_early", 30: "readers_agree"} | dict.fromkeys(
+        range(10, 14), "shifted"
+    )
+    found = reasons(result, rows)
+    assert dict(list(found.items())[:8]) == expected
+    assert 50 not in found
+    assert (result.rows, result.hard_images, result.answered) == (60, 1, {"reader0": 60, "reader1": 60})
+    assert next(one.other_id for one in result.suspects if one.id == rows[3]["id"]) == rows[40]["id"]
+    assert audit(root, readers(root, rows, hard), top=3).suspects == result.suspects[:3]
+
+
+def test_with_one_reader_or_none_it_does_what_it_can(root):
+    rows = build(root, {3: TEXTS[40], 40: TEXTS[3], 20: TEXTS[20][:15], 21: TEXTS[21] + " " + TEXTS[22]})
+    assert {n: reason for n, reason in reasons(audit(root), rows).items() if n not in (3, 40)} == {
+        20: "too_short",
+        21: "too_long",
+    }
+    assert set(list(reasons(audit(root, readers(root, rows, count=1)), rows))[:4]) == {3, 40, 20, 21}
+
+
+def test_a_cut_off_or_failed_answer_blames_no_label(root):
+    rows = build(root)
+    lines = [
+        {"id": rows[0]["id"], "prediction": "so so so", "finish_reason": "length"},
+        {"id": rows[1]["id"], "error": "503"},
+    ]
+    lines.append({"id": rows[2]["id"], "prediction": TEXTS[2].upper().replace("S", "ſ")})
+    for name in "ab":
+        (root.path / f"{name}.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    result = audit(root, [root.path / "a.jsonl", root.path / "b.jsonl"])
+    assert (result.suspects, result.answered) == ((), {"a": 1, "b": 1})
+
+
+def test_the_command_takes_several_files_after_one_flag_and_names_bad_ones(root):
+    rows = build(root, {20: TEXTS[20][:20]})
+    files = readers(root, rows)
+    command = "audit", "--view", "v", "--review", root.path / "r.html", "--num-workers", 1, "--predictions"
+    assert json.loads(root.run(*command, *files, "--json").stdout)["suspects"][0]["id"] == rows[20]["id"]
+    assert "stops_early" in root.run(*command, *files).stdout
+    files[1].write_text('{"id": "stranger", "prediction": "x"}')
+    for given, message in ((files, "no whole answer"), (files[:1] * 2, "one file twice")):
+        with pytest.raises(OcrError, match=message):
+            audit(root, given)
+
+
+def test_decisions_reach_the_next_view_and_leave_the_users_files_alone(root):
+    wrong = {1: "wrong", 2: "junk"}
+    rows = build(root, wrong)
+    file = decide(
+        root,
+        (rows[0], {"decision": "keep"}),
+        (rows[1], {"decision": "correct", "label": " right\r\n"}),
+        (rows[2], {"decision": "drop"}),
+    )
+    after = build(root, wrong, corrections=[file, file])
+    assert (after[0]["label"], after[1]["label"], 2 in after) == (TEXTS[0], "right", False)
+    assert (root.path / "lines/01.txt").read_text() == "wrong"
+    correction = ocr_data.trace(after[1]["id"]).correction
+    assert (correction["label_before"], correction["label"], correction["place"]) == (
+        "wrong",
+        "right",
+        "c.jsonl, line 2",
+    )
+    with pytest.raises(OcrError, match=r"dropped in a review, by c\.jsonl, line 3"):
+        ocr_data.trace(rows[2]["canonical_record_id"])
+    assert not ocr_data.validate_canonical("S", workers=INLINE).problems
+    assert audit(root).passed_over == {"reviewed": 2}
+    assert build(root, wrong)[1]["label"] == "wrong"
+
+
+def test_only_the_unit_of_a_corrected_row_is_exported_again(root):
+    file = decide(root, (build(root)[0], {"decision": "drop"}))
+    result = export(root, corrections=file)
+    assert result.reused_units == result.units - 1 > 0
+
+
+def test_a_decision_on_what_has_since_changed_is_reported_and_not_applied(root, caplog):
+    rows = build(root)
+    gone = rows[3] | {"canonical_record_id": f"text:S:page_S_{'0' * 16}_0000"}
+    file = decide(
+        root,
+        *((row, {"decision": "correct", "label": "mine"}) for row in (rows[1], rows[2] | {"path": "other.png"}, gone)),
+    )
+    assert "mine" not in [row["label"] for row in build(root, {1: "edited since"}, corrections=file).values()]
+    assert export(root, corrections=file).source.manifest.report.repairs["correction_not_applied"] == 3
+    for cause in ("has another label", "is now of another image", "is no longer in the source"):
+        assert cause in caplog.text
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        {"decision": "correct"},
+        {"decision": "keep", "label": "new"},
+        {"decision": "delete"},
+        {"decision": "drop", "record_id": "view:v:0123"},
+        {"decision": "drop", "format_version": 2},
+    ],
+)
+def test_a_bad_line_is_named(root, line):
+    with pytest.raises(OcrError, match=r"c\.jsonl, line 1"):
+        export(root, corrections=decide(root, (build(root)[0], line)))
+
+
+def test_a_composed_page_is_dropped_through_its_layout(root):
+    for name in "ab":
+        root.add(name, [root.block(f"{name} is a whole page")])
+    root.export()
+    root.build(model_family="default", include=[{"task": "page"}])
+    first, second = root.rows().to_dicts()
+    (answers := root.path / "a.jsonl").write_text(json.dumps({"id": first["id"], "prediction": "nothing like it"}))
+    audit(root, [answers])
+    line = json.loads((root.path / "review.html").read_text().split("data-row='")[1].split("'")[0])["line"]
+    (root.path / "c.jsonl").write_text(json.dumps(line | {"decision": "drop"}))
+    root.export(corrections="c.jsonl")
+    root.build(model_family="default", include=[{"task": "page"}])
+    assert root.rows()["id"].to_list() == [second["id"]]
+
+
+@pytest.mark.integration
+def test_a_correction_made_in_the_browser_reaches_the_next_view(root, open_in_browser):
+    script = "</textarea></script><img src=x onerror=alert(1)>'\""
+    wrong = {3: TEXTS[40], 40: TEXTS[3], 20: TEXTS[20][:20], 30: script}
+    rows = build(root, wrong)
+    result = audit(root, readers(root, rows, {(n, 0): TEXTS[n] for n in wrong}), top=4)
+    first, second, third, fourth = reasons(result, rows)
+    page, events = open_in_browser(result.review_file)
+    assert script in page.inner_text("main")
+    for key in ("1", "Enter", "d", "y", "e"):
+        page.keyboard.press(key)
+    page.keyboard.press("Control+a")
+    page.keyboard.type("dry ſ, half typ")
+    page.reload()
+    assert page.inner_text("#progress") == "3 of 4 decided, 1 edited but not accepted"
+    page.keyboard.press("e")
+    page.keyboard.press("End")
+    page.keyboard.type("ed")
+    page.keyboard.press("Enter")
+    with page.expect_download() as saved:
+        page.keyboard.press("s")
+    saved.value.save_as(root.path / "saved.jsonl")
+    after = build(root, wrong, corrections="saved.jsonl")
+    assert [after.get(n, {}).get("label") for n in (first, second, third, fourth)] == [
+        TEXTS[first],
+        None,
+        wrong[third],
+        "dry ſ, half typed",
+    ]
+    assert events == []

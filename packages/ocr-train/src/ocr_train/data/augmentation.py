@@ -1,0 +1,70 @@
+"""Which rows are damaged in which epoch, and how. It is a function of the seed, the epoch and the row."""
+
+from collections.abc import Mapping, Sequence
+from io import BytesIO
+from random import Random
+from typing import Any, NamedTuple, Self
+
+from PIL import Image
+
+from ocr_rewards.formats import label_format
+from ocr_schema.errors import SampleError
+from ocr_schema.images.damage import augment
+from ocr_schema.tasks import may_move_pixels
+from ocr_schema.vocabulary import Augmentation
+from ocr_train.data.images import SIZE_KEYS, as_served, open_image
+
+COLUMNS = ("task", "label", "target_format")
+"""Of a row, for `augmented` to tell whether its label holds boxes."""
+
+
+class Visit(NamedTuple):
+    """What a training sampler asks a dataset for. Validation asks with a plain number, and so is never augmented."""
+
+    item: int
+    epoch: int
+
+
+class Damage(NamedTuple):
+    preset: Augmentation
+    seed: str
+
+
+class Schedule(NamedTuple):
+    presets: Sequence[Augmentation]
+    probability: float
+    seed: int
+
+    @classmethod
+    def of(cls, data_config: Mapping[str, Any]) -> Self | None:
+        given = data_config.get("augmentation")
+        return cls(tuple(given["presets"]), given["probability"], given["seed"]) if given else None
+
+    def damage(self, epoch: int, row: int) -> Damage | None:
+        random = Random(seed := f"{self.seed}:{epoch}:{row}")
+        return Damage(random.choice(self.presets), seed) if random.random() < self.probability else None
+
+
+def augmented(entries: Sequence[dict[str, Any]], row: Mapping[str, Any], damage: Damage) -> list[dict[str, Any]]:
+    """Take and return a row's images as `resolve_image` does."""
+    # A row of another tool does not say what its label holds.
+    is_known = all(row.get(column) is not None for column in COLUMNS)
+    may_move = is_known and may_move_pixels(row["task"], label_format(row["target_format"]).parse(row["label"]).boxes)
+    return [
+        {key: entry[key] for key in SIZE_KEYS if key in entry}
+        | {"image": augment(as_served(open_image(entry)), damage.preset, (damage.seed, at), may_move=may_move)}
+        for at, entry in enumerate(entries)
+    ]
+
+
+def augmented_files(entries: Sequence[dict[str, Any]], row: Mapping[str, Any], damage: Damage) -> list[dict[str, Any]]:
+    """The same, as files. An image that cannot be read stays as it is, for its next reader to report."""
+    try:
+        return [{"bytes": _as_jpeg(entry.pop("image"))} | entry for entry in augmented(entries, row, damage)]
+    except (SampleError, OSError):
+        return list(entries)
+
+
+def _as_jpeg(image: Image.Image) -> bytes:
+    image.save(file := BytesIO(), "JPEG", quality=95)  # noise makes a PNG slow and large
+    return file.getvalue()
