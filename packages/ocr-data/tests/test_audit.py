@@ -152,6 +152,26 @@ def test_decisions_reach_the_next_view_and_leave_the_users_files_alone(root):
     assert build(root, wrong)[1]["label"] == "wrong"
 
 
+def test_a_later_file_revises_an_earlier_one_and_one_of_another_source_is_named(root, caplog):
+    rows = build(root)
+    first = decide(root, (rows[0], {"decision": "correct", "label": "rihgt"}), (rows[1], {"decision": "drop"}))
+    second = decide(
+        root, (rows[0], {"decision": "correct", "label": "right"}), (rows[1], {"decision": "keep"}), name="d.jsonl"
+    )
+    after = build(root, corrections=[first, second])
+    assert (after[0]["label"], after[1]["label"]) == ("right", TEXTS[1])
+    export(root, corrections=first, dataset_name="Renamed")
+    assert "changes nothing in Renamed: its decisions are for S" in caplog.text
+
+
+def test_corrected_code_keeps_its_indentation(root):
+    root.add("a", [root.block("  x = 1", type="code")])
+    root.export()
+    row = {"canonical_record_id": root.table("text")["record_id"][0], "path": "a.png", "label": "  x = 1"}
+    root.export(corrections=decide(root, (row, {"decision": "correct", "label": "  x = 7\n"})))
+    assert root.labels() == ["  x = 7"]
+
+
 def test_only_the_unit_of_a_corrected_row_is_exported_again(root):
     file = decide(root, (build(root)[0], {"decision": "drop"}))
     result = export(root, corrections=file)
@@ -215,6 +235,8 @@ def test_a_correction_made_in_the_browser_reaches_the_next_view(root, open_in_br
     page.keyboard.press("Control+a")
     page.keyboard.type("dry ſ, half typ")
     page.reload()
+    page.keyboard.press("d")
+    assert "unfinished edit" in page.inner_text("#notice")
     assert page.inner_text("#progress") == "3 of 4 decided, 1 edited but not accepted"
     page.keyboard.press("e")
     page.keyboard.press("End")

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageFilter
 
 import ocr_data
 from ocr_schema.images.damage import augment
@@ -59,6 +59,17 @@ def test_no_ink_is_turned_out_of_the_image(preset, size):
         dark = is_dark(augment(with_squares(size, corners), preset, seed, may_move=True))
         quarters = [quarter for half in np.array_split(dark, 2) for quarter in np.array_split(half, 2, axis=1)]
         assert min(quarter.sum() for quarter in quarters) > 0.6 * 16 * 16
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize(("ink", "ground"), [(255, 0), (255, 120), (0, 140), (170, 255)])
+def test_text_stays_visible_on_any_ground(preset, ink, ground):
+    ImageDraw.Draw(mask := Image.new("1", (300, 60))).text((10, 5), "Harbour 1893", 1, font_size=40)
+    image = Image.fromarray(np.where(mask, ink, ground).astype(np.uint8))
+    is_beside = np.asarray(mask.convert("L").filter(ImageFilter.MaxFilter(7)), bool) & ~np.asarray(mask)
+    for seed in range(6):
+        pixels = np.asarray(augment(image, preset, seed, may_move=False).convert("L"), float)
+        assert (pixels[np.asarray(mask)].mean() - pixels[is_beside].mean()) / (ink - ground) > 0.3
 
 
 def test_the_preview_shows_a_preset(root):

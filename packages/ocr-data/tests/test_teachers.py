@@ -111,7 +111,6 @@ def test_the_answer_that_most_agree_with_is_kept_region_by_region(root):
     export(root, "one", "two", "three")
     assert verdicts(root) == [(RIGHT, pytest.approx(2 / 3))]
     assert verdicts(root, "table") == [(TABLE, pytest.approx(2 / 3))]
-    assert root.table("layout")["agreement"].to_list() == [1]
 
 
 def test_a_teacher_that_cuts_a_paragraph_in_two_agrees_and_gives_no_half_label(root):
@@ -144,6 +143,45 @@ def test_a_composed_page_is_as_hard_and_doubtful_as_its_worst_region(root):
     for where, label in (({"difficulty": "hard"}, RIGHT), ({"agreement": {"at_least": 1}}, OTHER)):
         root.build(include=[{"task": "page", "where": where}], model_family="default")
         assert [one[:13] for one in root.rows()["label"]] == [label[:13]]
+
+
+def test_a_label_that_stops_early_does_not_agree_with_the_markdown_that_holds_it(root):
+    write_output(root, "one", page(region(RIGHT), region("18", BOTTOM)))
+    write_output(root, "two", page(markdown=f"{RIGHT} {OTHER}\n\nTotal 73"))
+    export(root, "one", "two")
+    assert verdicts(root) == [(RIGHT, 0.5), ("18", 0.5)]
+
+
+def test_markdown_that_joins_two_regions_agrees_with_both(root):
+    write_output(root, "one", page(region(RIGHT), region(OTHER, BOTTOM)))
+    write_output(root, "two", page(markdown=f"{RIGHT} {OTHER}"))
+    export(root, "one", "two")
+    assert verdicts(root) == [(RIGHT, 1), (OTHER, 1)]
+
+
+def test_a_layout_that_lacks_a_paragraph_loses_and_is_doubted(root):
+    paragraphs = [region(f"{RIGHT} {n}", (100, 100 * n, 900, 100 * n + 90)) for n in range(6)]
+    write_output(root, "one", page(*paragraphs[:5]))
+    write_output(root, "two", page(*paragraphs))
+    assert export(root, "one", "two").report.regions == 6
+    assert root.table("layout")["agreement"].to_list() == [0.5]
+
+
+def test_a_pdfs_text_shows_that_a_teacher_left_half_of_the_page_out(root):
+    write_pdf(root, f"#place(dx: 50pt, dy: 60pt)[{RIGHT}]\n#place(dx: 50pt, dy: 220pt)[{WRONG}]")
+    write_output(root, "one", page(region(RIGHT)))
+    export(root, "one")
+    assert (verdicts(root), root.table("layout")["agreement"].to_list()) == ([(RIGHT, 1)], [0.5])
+
+
+def test_a_minority_gives_no_label_where_the_majority_cannot(root):
+    picture = page(region(None, category="image"))
+    write_output(root, "one", page(markdown=OTHER), page(region(WRONG)), picture, picture)
+    for name in ("two", "three"):
+        write_output(root, name, page(), page(markdown=RIGHT), page(markdown=RIGHT), page())
+    report = export(root, "one", "two", "three").report
+    assert (report.rejects, report.task_records["text"]) == ({"outvoted": 2, "teacher_found_nothing": 1}, 0)
+    assert verdicts(root, "page") == [(RIGHT, pytest.approx(2 / 3))]
 
 
 def test_a_page_that_one_teacher_failed_is_labelled_by_the_others(root):
@@ -249,5 +287,5 @@ def test_init_says_how_to_label_pdfs_and_then_takes_the_labels(root):
 @given(st.lists(st.sampled_from([RIGHT, WRONG, OTHER, "x"]), min_size=2, max_size=6))
 def test_the_label_is_a_commonest_answer_and_the_agreement_its_share(answers):
     best, verdict = vote(list(map(Opinion, answers)), None, lambda *pair: likeness("text", *pair), 0.95)
-    assert answers.count(answers[best]) == max(map(answers.count, answers))
-    assert verdict == (answers.count(answers[best]) / len(answers), None)
+    assert answers.count(best) == max(map(answers.count, answers))
+    assert verdict == (answers.count(best) / len(answers), None)

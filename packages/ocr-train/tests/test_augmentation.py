@@ -103,6 +103,7 @@ def test_the_probability_is_the_share_of_rows():
             },
             False,
         ),
+        ({"task": "text", "label": "a", "target_format": "doctags_text_v1"}, False),
         ({"task": "layout", "label": BOXES, "target_format": "mineru_layout_box_v1"}, False),
         ({"task": "question", "label": "At 10, 20", "target_format": "plain_text_v1"}, False),
         ({}, False),

@@ -1,6 +1,5 @@
 """The tasks: what a record can ask of a model. This is the only list of them."""
 
-from collections.abc import Collection
 from typing import Final, Literal, NamedTuple, get_args
 
 Task = Literal["layout", "text", "table", "formula", "diagram", "seal", "page", "question"]
@@ -31,7 +30,7 @@ CROP_TRANSCRIPTS: Final = tuple(task for task, kind in TASK_KINDS.items() if kin
 """The tasks from whose labels a page's text is put together."""
 
 
-def may_move_pixels(task: Task, boxes_in_label: Collection[object] | None) -> bool:
+def may_move_pixels(task: Task, *, holds_boxes: bool) -> bool:
     """A question or its answer may speak of a place in words, so its image stays still too."""
     kind = TASK_KINDS[task]
-    return not boxes_in_label and bool(kind.category or kind.is_transcript)
+    return not holds_boxes and bool(kind.category or kind.is_transcript)

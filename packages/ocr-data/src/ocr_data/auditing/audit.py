@@ -18,6 +18,7 @@ from ocr_data.html.markup import canonical_form
 from ocr_data.scoring.predictions import predictions_file, warn_of_other_inputs
 from ocr_data.units.workers import Workers, map_units
 from ocr_data.views.layout import check_shards_are_whole, open_shard, settled_view
+from ocr_data.views.recipe import CHECKS_REWARD
 from ocr_rewards.limits import MAX_CHARACTERS
 from ocr_schema import ConfigError, DataRoots, View
 
@@ -157,7 +158,8 @@ def _rows_of(shards: Sequence[Path]) -> Iterator[tuple[Place, dict[str, Any]]]:
 def _why_passed_over(row: dict[str, Any], reviewed: Container[str]) -> str | None:
     if row["canonical_record_id"] in reviewed:
         return "reviewed"
-    return "no_transcript" if row["task"] == "question" or not row["label"] else None
+    has_only_checks = not row["label"] and CHECKS_REWARD in row["extra_info"]["reward_profile"]
+    return "no_transcript" if row["task"] == "question" or has_only_checks else None
 
 
 def _examine_unit(rows: list[_Row]) -> list[tuple[int, Place, Case, Finding]]:

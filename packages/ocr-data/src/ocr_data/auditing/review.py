@@ -49,14 +49,14 @@ def reviewed_records(view: View) -> set[str]:
 def write_review(path: Path, view: View, rows: Sequence[Doubted]) -> None:
     stored = dict(_stored_records(view, rows))
     cards = {row.place: _card(row, view, stored) for row in sorted(rows, key=lambda row: row.place[2:])}
-    name = f"{view.manifest.name}-{view.manifest.fingerprint[:8]}"
     write_page(
         path,
         "review.html",
         script="review.js",
         title=f"Review of {view.manifest.name}",
         filters={},
-        name=name,
+        view=view.manifest.name,
+        file=f"{view.manifest.name}-{view.manifest.fingerprint[:8]}.corrections.jsonl",
         cards=[cards[row.place] for row in rows],
     )
 

@@ -62,6 +62,7 @@ _ADVICE = {
     "teacher_cut_off": "pages were left out because every teacher that read them failed, the first by being cut off",
     "teacher_failed": "pages were left out because every teacher that read them failed; rejects/ says how",
     "teacher_found_nothing": "pages were left out because their teachers found no text",
+    "outvoted": "labels were left out because most teachers gave another answer, which cannot be a label",
     "unfinished_document": "documents are not read to their end; run their `ocr-train parse` again",
     "fewer_teachers": "pages were not read by every teacher, so their agreement is among fewer",
     "not_read_by_student": "pages have no answer of the student's, and so no difficulty",

@@ -2,10 +2,15 @@
 const cards = [...document.querySelectorAll("article")];
 const rows = cards.map((card) => JSON.parse(card.dataset.row));
 const saveButton = document.getElementById("save");
-const prefix = `ocr-review:${saveButton.dataset.name}:`;
+const prefix = `ocr-review:${saveButton.dataset.view}:`;
 const WORDS = { keep: "Kept", correct: "Corrected", drop: "Dropped" };
 const notes = new Map(); // by record: { line, draft }
 let current = 0;
+let isPaused = false; // after an edit that could not begin, so that what is typed next decides nothing
+
+function say(text) {
+  Object.assign(document.getElementById("notice"), { textContent: text, hidden: !text });
+}
 
 function withStorage(action) {
   try {
@@ -71,7 +76,10 @@ function decide(decision, label) {
 
 function edit(text) {
   const editor = cards[current].querySelector("textarea");
-  if (editor && text !== undefined) {
+  if (!editor) {
+    isPaused = true;
+    say("This label can only be kept or dropped. Press Esc to go on.");
+  } else if (text !== undefined) {
     write(current, { ...noteOf(current), draft: text });
     editor.focus();
   }
@@ -84,10 +92,12 @@ function accept(editor) {
 }
 
 function save() {
+  const open = cards.findIndex((_, at) => noteOf(at).draft !== undefined);
+  if (open >= 0) say(`The edit of row ${open + 1} is not accepted, so it is not in the saved file.`);
   const lines = [...notes.keys()].sort().map((key) => notes.get(key).line);
   const text = lines.filter(Boolean).map((line) => `${JSON.stringify(line)}\n`);
   const href = URL.createObjectURL(new Blob(text, { type: "application/jsonl" }));
-  Object.assign(document.createElement("a"), { href, download: `${saveButton.dataset.name}.corrections.jsonl` }).click();
+  Object.assign(document.createElement("a"), { href, download: saveButton.dataset.file }).click();
 }
 
 function actionFor({ key, shiftKey, target }) {
@@ -95,8 +105,12 @@ function actionFor({ key, shiftKey, target }) {
     const discard = () => (target.blur(), write(current, { line: noteOf(current).line }));
     return key === "Escape" ? discard : key === "Enter" && !shiftKey && (() => accept(target));
   }
-  if (/^[1-9]$/.test(key)) return () => edit(rows[current].answers[key - 1]);
+  if (isPaused) return key === "Escape" && (() => (isPaused = false));
   const { draft, line } = noteOf(current);
+  if (draft !== undefined && /^[1-9ydu]$/i.test(key)) {
+    return () => say("This row has an unfinished edit. Press e, and then Enter to accept it or Esc to discard it.");
+  }
+  if (/^[1-9]$/.test(key)) return () => edit(rows[current].answers[key - 1]);
   return {
     y: () => decide("keep"),
     d: () => decide("drop"),
@@ -121,6 +135,7 @@ if (cards.length) {
     const action = !(event.ctrlKey || event.metaKey || event.altKey || event.isComposing) && actionFor(event);
     if (action) {
       event.preventDefault();
+      say("");
       action();
     }
   });

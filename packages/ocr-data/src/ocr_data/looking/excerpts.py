@@ -44,6 +44,7 @@ class SampledRow:
     question: str | None = None
     notes: dict[str, str] = field(default_factory=dict)
     """What else the row is judged by, such as its checks."""
+    writes_a_box: bool = False
 
 
 @dataclass(frozen=True)
@@ -103,6 +104,7 @@ def _view_rows(path: Path, group: int, images: ImageFinder, count: int, random: 
             open_image=partial(view_image, path, group, position, images) if size else None,
             question=row["prompt"][-1]["content"] if row["task"] == "question" else None,
             notes={name: value for name, value in notes.items() if value not in (None, row["label"])},
+            writes_a_box=label_format(row["target_format"]).writes_a_box,
         )
 
 

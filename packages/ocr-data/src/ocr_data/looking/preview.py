@@ -133,7 +133,12 @@ def _card(row: SampledRow, doubts: list[str], preset: Augmentation | None, rando
     except SampleError as error:
         return _Card(row, doubts, None, str(error))
     if image and preset:
-        image = augment(image, preset, random.random(), may_move=may_move_pixels(row.task, row.content.boxes))
+        image = augment(
+            image,
+            preset,
+            random.random(),
+            may_move=may_move_pixels(row.task, holds_boxes=row.writes_a_box or bool(row.content.boxes)),
+        )
     return _Card(row, doubts, thumbnail(image) if image else None, None)
 
 

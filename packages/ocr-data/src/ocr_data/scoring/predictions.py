@@ -63,6 +63,8 @@ def warn_of_other_inputs(file: Path, view_fingerprint: str) -> None:
         return  # another tool's
     if is_other_view:
         logger.warning("%s answers another build of this view, whose prompts or images may have differed.", file)
+    if preset := request.get("augment"):
+        logger.warning("%s was made with --augment %s, so it answers damaged images.", file, preset)
     if is_shuffled:
         logger.warning("%s was made with --shuffle-images, so it answers other images than the report shows.", file)
 

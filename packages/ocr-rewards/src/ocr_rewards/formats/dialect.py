@@ -79,6 +79,11 @@ class LabelFormat:
     """The rewards read this format directly, so a view does not name it in a row's reward."""
     read: Callable[[str, Frame], Page] | None = None
     """For a page or a layout whose answer says more than `parse` gives, such as each region's text."""
+    writes_a_box: bool = False
+    """A crop's label says where its content lies in the image, though `parse` leaves that out."""
+
+    def holds_boxes(self, label: str) -> bool:
+        return self.writes_a_box or bool(self.parse(label).boxes)
 
     def page_in(self, answer: str, frame: Frame) -> Page:
         """Read the answer to a page or a layout, with its regions in the page's own pixels."""

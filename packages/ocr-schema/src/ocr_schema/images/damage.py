@@ -53,13 +53,13 @@ def _fax(image: Image.Image, random: Random, may_move: bool) -> Image.Image:
     """Black and white, with ragged edges, fewer lines, specks and streaks."""
     grey = _moved(image.convert("L"), random, degrees=1) if may_move else image.convert("L")
     lines = max(1, round(grey.height * random.uniform(0.7, 1)))
-    pixels = np.asarray(grey.resize((grey.width, lines), Image.Resampling.BOX), np.int16)
+    coarse = grey.resize((grey.width, lines), Image.Resampling.BOX)
+    pixels, around = (np.asarray(one, np.int16) for one in (coarse, coarse.filter(ImageFilter.BoxBlur(6))))
     noise = np.random.default_rng(random.getrandbits(64))
-    # Between the image's own ink and paper, or faint text on dark paper would be lost.
-    ink, paper = int(pixels.min()), int(np.percentile(pixels[::4, ::4], 75))
-    spread = (paper - ink) // 6
-    threshold = ink + (paper - ink) * random.uniform(0.55, 0.75)
-    is_white = pixels + noise.integers(-spread, spread + 1, pixels.shape, np.int16) >= threshold
+    # Near a stroke the threshold follows its surroundings, or faint text and text on a dark ground would be lost.
+    is_stroke = abs(pixels - around) > 10
+    ragged = pixels + noise.integers(-25, 26, pixels.shape, np.int16) + random.randint(-10, 15)
+    is_white = np.where(is_stroke, ragged >= around, pixels >= 110)
     is_white.flat[noise.integers(0, pixels.size, int(pixels.size * random.uniform(0, 2e-3)))] = False
     for _ in range(random.randint(0, 2)):
         is_white[:, random.randrange(grey.width)] = random.random() < 0.5

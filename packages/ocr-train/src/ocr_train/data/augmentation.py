@@ -49,7 +49,9 @@ def augmented(entries: Sequence[dict[str, Any]], row: Mapping[str, Any], damage:
     """Take and return a row's images as `resolve_image` does."""
     # A row of another tool does not say what its label holds.
     is_known = all(row.get(column) is not None for column in COLUMNS)
-    may_move = is_known and may_move_pixels(row["task"], label_format(row["target_format"]).parse(row["label"]).boxes)
+    may_move = is_known and may_move_pixels(
+        row["task"], holds_boxes=label_format(row["target_format"]).holds_boxes(row["label"])
+    )
     return [
         {key: entry[key] for key in SIZE_KEYS if key in entry}
         | {"image": augment(as_served(open_image(entry)), damage.preset, (damage.seed, at), may_move=may_move)}

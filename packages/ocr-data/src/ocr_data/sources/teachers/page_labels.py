@@ -1,36 +1,28 @@
-"""Label one page from its readings: choose a layout, match the others' regions to it, and vote on each."""
+"""Label one page from its readings: choose a layout, and vote on each of its regions."""
 
-import re
-import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-import numpy as np
 from msgspec.structs import replace
-from rapidfuzz.fuzz import partial_ratio_alignment
 
 from ocr_data.likeness import likeness
-from ocr_data.page_markdown import HTML_TABLE, without_delimiters
-from ocr_data.sources.document import Document, Page, Record, Verdict
-from ocr_data.sources.placement import AnnotatedPage, Block, Box, overlaps, place_page
+from ocr_data.sources.document import Document, Page, Record, Reject, Verdict
+from ocr_data.sources.placement import AnnotatedPage, Block, Box, place_page
+from ocr_data.sources.teachers.matching import opinion_of
 from ocr_data.sources.teachers.readings import Reading
 from ocr_data.sources.teachers.vote import Opinion, vote
+from ocr_data.sources.teachers.words import letters, same_words, shares_words
 from ocr_rewards import levenshtein_similarity
 from ocr_rewards.formats.latex import find_formulas
 from ocr_rewards.formats.layout import PAGE_SIDE, LayoutBox, write_layout
-from ocr_rewards.formats.page import HEADERS_AND_FOOTERS
 from ocr_schema import CATEGORIES
 from ocr_schema.configs.source import ParseConfig
 from ocr_schema.images.headers import PageImage
 from ocr_schema.images.text_layer import TextLayer
 
-_SAME_REGION = 0.5
-_SAME_EXTENT = 0.8
-"""With less overlap, one box may hold a line that the other leaves out."""
-_FEWEST_SHARED_WORDS = 0.2
-_MARKUP = re.compile(r"</?[a-z][^<>]*>|\\[a-zA-Z]+")
-_WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]+")
+_SAME_AMOUNT = 0.9
+"""A layout with a smaller share of another's letters has left something out."""
 
 
 @dataclass(frozen=True)
@@ -44,55 +36,82 @@ class PageReadings:
 
     def add_to(self, document: Document) -> None:
         """Add the page with its labels, and the verdict on each."""
-        whole = self.text_layer.within((0, 0, self.image.width, self.image.height)) if self.text_layer else ""
-        is_related = not whole or any(_shares_words(one.markdown, whole) for one in self.teachers)
-        flags = ("text_layer_unrelated",) * (not is_related)
-        if any(one.blocks for one in self.teachers):
-            self._add_regions(document, self.text_layer if is_related else None, flags)
-        else:
-            self._add_markdown(document, whole if is_related else "", flags)
+        pdf_text = self._pdf_text((0, 0, 1, 1))
+        is_related = not pdf_text or any(shares_words(one.markdown, pdf_text) for one in self.teachers)
+        add = self._add_regions if any(one.has_read_regions for one in self.teachers) else self._add_markdown
+        add(document, pdf_text if is_related else "", ("text_layer_unrelated",) * (not is_related))
 
     def _add_markdown(self, document: Document, pdf_text: str, flags: tuple[str, ...]) -> None:
-        opinions = [Opinion(one.markdown, bool(one.markdown.strip())) for one in self.teachers]
-        witness = partial(_like_page_text, pdf_text) if pdf_text else None
-        answer = self.student.markdown if self.student else None
-        best, verdict = vote(opinions, answer, partial(likeness, "page"), self.config.same_at, witness)
-        chosen = self.teachers[best]
+        chosen, document.verdicts[self.index, "page"] = vote(
+            [Opinion(one, bool(one.markdown.strip())) for one in self.teachers],
+            self.student,
+            lambda first, second: likeness("page", first.markdown, second.markdown),
+            self.config.same_at,
+            (lambda one: same_words(one.markdown, pdf_text)) if pdf_text else None,
+        )
+        if chosen is None:
+            document.rejects.append(Reject("outvoted", None, self.index, None, "Most teachers found no text."))
+            return
         target = {"text": chosen.markdown.strip(), "page_facts": {"rotation_correction": chosen.rotation}}
         document.pages.append(Page(self.index, self.image, [], None))
         document.records.append(Record("page", self.index, target, None, None, None, flags, None, None, None))
-        document.verdicts[self.index, "page"] = verdict
         document.repairs += flags
 
-    def _add_regions(self, document: Document, text_layer: TextLayer | None, flags: tuple[str, ...]) -> None:
-        student, with_regions = self.student, [one for one in self.teachers if one.blocks]
-        # A student that gives no regions has no opinion of the layout, unless it gave nothing at all.
-        answer = _layout(student) if student and (student.blocks or not student.markdown) else None
-        layouts = [Opinion(_layout(one)) for one in with_regions]
-        best, verdict = vote(layouts, answer, partial(likeness, "layout"), self.config.same_layout_at)
-        document.verdicts[self.index, "layout"], blocks = verdict, []
-        for position, block in enumerate(with_regions[best].blocks):
-            label, document.verdicts[self.index, position] = self._label(block, with_regions[best], text_layer)
-            blocks.append(replace(block, content=label))
-        place_page(document, AnnotatedPage(self.index, blocks, (1, 1), None, flags), self.image)
+    def _add_regions(self, document: Document, pdf_text: str, flags: tuple[str, ...]) -> None:
+        fullest_first = sorted(self.teachers, key=lambda one: -len(letters(one.markdown)))
+        opinions = [Opinion(one, one.has_read_regions) for one in fullest_first]
+        witness = partial(self._covers, pdf_text) if pdf_text else None
+        layout, document.verdicts[self.index, "layout"] = vote(opinions, self.student, self._same_layout, 1, witness)
+        if layout is None:
+            detail = "Most teachers found more or less text than its regions hold."
+            document.rejects.append(Reject("outvoted", "layout", self.index, None, detail))
+        chosen, blocks = layout or next(one for one in fullest_first if one.has_read_regions), []
+        for position, block in enumerate(chosen.blocks):
+            labelled, document.verdicts[self.index, position] = self._labelled(block, chosen, bool(pdf_text))
+            blocks.append(labelled)
+        place_page(document, AnnotatedPage(self.index, blocks, (1, 1), None, flags if layout else None), self.image)
         regions = document.pages[-1].regions
         regions[:] = [region._replace(quality_flags=region.quality_flags + flags) for region in regions]
 
-    def _label(self, block: Block, its_reading: Reading, text_layer: TextLayer | None) -> tuple[str | None, Verdict]:
-        given = (_own_opinion(block) if one is its_reading else _opinion_of(one, block) for one in self.teachers)
-        opinions = [one for one in given if one is not None]
+    def _same_layout(self, first: Reading, second: Reading) -> float:
+        """Return 1 or more if they agree. A reader with no regions still says how much text there is."""
+        less, more = sorted(len(letters(one.markdown)) for one in (first, second))
+        amount = (less / more if more else 1) / _SAME_AMOUNT
+        if not (first.blocks and second.blocks):
+            return amount
+        return min(amount, likeness("layout", _layout(first), _layout(second)) / self.config.same_layout_at)
+
+    def _covers(self, pdf_text: str, reading: Reading) -> float:
+        """On the same scale. Text within a picture need not be read."""
+        parts = (
+            self._pdf_text(one.bbox) if CATEGORIES[one.category] == "diagram" else one.content for one in reading.blocks
+        )
+        found = letters(" ".join(filter(None, parts)) or reading.markdown)
+        return min(1, len(found) / max(1, len(letters(pdf_text)))) / _SAME_AMOUNT
+
+    def _labelled(self, block: Block, its_reading: Reading, asks_pdf: bool) -> tuple[Block, Verdict]:
+        opinions = [one for teacher in self.teachers if (one := opinion_of(teacher, block, its_reading)) is not None]
         if not any(one.may_be_label for one in opinions):
-            return None, Verdict()
-        answer = _opinion_of(self.student, block) if self.student else None
-        witness = _witness(text_layer, block, self.image) if text_layer else None
-        alike = partial(likeness, CATEGORIES[block.category] or "text")
-        best, verdict = vote(opinions, answer.text if answer else None, alike, self.config.same_at, witness)
-        return opinions[best].text, verdict
+            return block, Verdict()
+        student = opinion_of(self.student, block, its_reading) if self.student else None
+        alike, witness = (
+            partial(likeness, CATEGORIES[block.category] or "text"),
+            self._witness(block) if asks_pdf else None,
+        )
+        label, verdict = vote(opinions, student.answer if student else None, alike, self.config.same_at, witness)
+        return replace(block, content=label, fault=None if label else "outvoted"), verdict
 
+    def _witness(self, block: Block) -> Callable[[str], float] | None:
+        """A PDF's text holds no structure and no LaTeX, so it speaks only of plain text."""
+        text = letters(self._pdf_text(block.bbox))
+        if CATEGORIES[block.category] != "text" or find_formulas(block.content or "", dollars=False) or not text:
+            return None
+        return lambda answer: levenshtein_similarity(letters(answer), text)
 
-def _own_opinion(block: Block) -> Opinion | None:
-    """A region with no content was not read, and one with an empty text was."""
-    return None if block.content is None else Opinion(block.content, bool(block.content))
+    def _pdf_text(self, box: Box) -> str:
+        width, height = self.image.width, self.image.height
+        in_pixels = box[0] * width, box[1] * height, box[2] * width, box[3] * height
+        return self.text_layer.within(in_pixels) if self.text_layer else ""
 
 
 def _layout(reading: Reading) -> str:
@@ -104,63 +123,3 @@ def _layout(reading: Reading) -> str:
 def _on_grid(box: Box) -> tuple[int, int, int, int]:
     x0, y0, x1, y1 = (round(min(max(0, value), 1) * PAGE_SIDE) for value in box)
     return x0, y0, x1, y1
-
-
-def _opinion_of(reading: Reading, block: Block) -> Opinion | None:
-    """Return what a reader made of this region, or None if it was not asked to read such a one."""
-    task = CATEGORIES[block.category]
-    if peers := [one for one in reading.blocks if CATEGORIES[one.category] == task]:
-        shares = overlaps(block.bbox, np.array([one.bbox for one in peers]))
-        peer, share = peers[int(shares.argmax())], shares.max()
-        if share >= _SAME_REGION and not peer.content:
-            return _own_opinion(peer)
-        if peer.content and (share >= _SAME_EXTENT or (share >= _SAME_REGION and _as_long(peer, block))):
-            return Opinion(peer.content)
-    if block.category in HEADERS_AND_FOOTERS or task in (None, "diagram", "seal"):
-        return None  # Markdown leaves these out
-    return Opinion(_found_in(reading.markdown, str(task), block.content or ""), may_be_label=False)
-
-
-def _as_long(first: Block, second: Block) -> bool:
-    short, long = sorted(len(one.content or "") for one in (first, second))
-    return short >= _SAME_EXTENT * long
-
-
-def _found_in(markdown: str, task: str, label: str) -> str:
-    """Find a region's counterpart in the page of a reader that cut it differently, or gave no regions."""
-    if task == "text":
-        text = " ".join(markdown.split())
-        match = partial_ratio_alignment(" ".join(label.split()), text) if len(text) > len(label) else None
-        return text[match.dest_start : match.dest_end] if match else text
-    formulas = (without_delimiters(formula).latex for formula in find_formulas(markdown))
-    candidates = HTML_TABLE.findall(markdown) if task == "table" else list(formulas)
-    return max(candidates, key=partial(levenshtein_similarity, label), default="")
-
-
-def _witness(text_layer: TextLayer, block: Block, image: PageImage) -> Callable[[str], float] | None:
-    """A PDF's text holds no structure and no LaTeX, so it speaks only of plain text."""
-    x0, y0, x1, y1 = block.bbox
-    text = _letters(text_layer.within((x0 * image.width, y0 * image.height, x1 * image.width, y1 * image.height)))
-    if CATEGORIES[block.category] != "text" or find_formulas(block.content or "", dollars=False) or not text:
-        return None
-    return lambda answer: levenshtein_similarity(_letters(answer), text)
-
-
-def _like_page_text(page_text: str, answer: str) -> float:
-    """By words in any order, since a PDF's order need not be a reader's."""
-    found, held = (sorted(_words(text)) for text in (answer, page_text))
-    return levenshtein_similarity(" ".join(found), " ".join(held))
-
-
-def _shares_words(answer: str, page_text: str) -> bool:
-    held = set(_words(page_text))
-    return len(held.intersection(_words(answer))) >= _FEWEST_SHARED_WORDS * len(held)
-
-
-def _words(text: str) -> list[str]:
-    return _WORD.findall(unicodedata.normalize("NFKC", _MARKUP.sub(" ", text)))
-
-
-def _letters(text: str) -> str:
-    """Without spaces and punctuation, since a PDF breaks words at the ends of lines."""
-    return "".join(_words(text))

@@ -19,6 +19,10 @@ class Reading(NamedTuple):
     """In fractions of the page, if the reader gives regions."""
     rotation: int = 0
 
+    @property
+    def has_read_regions(self) -> bool:
+        return any(block.content for block in self.blocks)
+
 
 class Failed(NamedTuple):
     reason: str

@@ -72,7 +72,7 @@ class TeacherSample:
             for index, image in enumerate(images):
                 given = [own[index] for own in readings.values() if index in own]
                 sound = [one for one in given if isinstance(one, Reading)]
-                if not any(one.markdown.strip() or one.blocks for one in sound):
+                if not any(one.markdown.strip() or one.has_read_regions for one in sound):
                     nothing = Failed("teacher_found_nothing", "")
                     reason, detail = next((one for one in given if isinstance(one, Failed)), nothing)
                     document.rejects.append(Reject(reason, None, index, None, detail))

@@ -9,6 +9,8 @@ _PAGE_REWARD = '{"version":1,"weights":{"layout_iou_f1_v1":1.0,"page_markdown_v1
 PAGE = LabelFormat(
     ("page",), writing.write_page, parsing.parse_page, _PAGE_REWARD, TOKENS, needs_regions=True, read=parsing.read_page
 )
-TABLE = LabelFormat(("table",), writing.write_table, parsing.parse_table, "table_teds_v1", TOKENS)
-FORMULA = LabelFormat(("formula",), writing.write_formula, parsing.parse_formula, "formula_match_v1", TOKENS)
-TEXT = LabelFormat(("text",), writing.write_text, parsing.parse_text, tokens=TOKENS)
+TABLE = LabelFormat(("table",), writing.write_table, parsing.parse_table, "table_teds_v1", TOKENS, writes_a_box=True)
+FORMULA = LabelFormat(
+    ("formula",), writing.write_formula, parsing.parse_formula, "formula_match_v1", TOKENS, writes_a_box=True
+)
+TEXT = LabelFormat(("text",), writing.write_text, parsing.parse_text, tokens=TOKENS, writes_a_box=True)
