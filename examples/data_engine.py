@@ -18,9 +18,10 @@ from rich.table import Column, Table
 from shell import Shell, console, own_folder
 
 WRONG_SHARE = 0.2
-AUDIT_SFT = {"steps": 200, "batch_size": 16, "learning_rate": 2e-3, **COSINE}
-AUGMENTATION_SFT = AUDIT_SFT | {"steps": 400}
-TRAINED_ON, TESTED_ON = ["scan", "photo"], "fax"
+AUDIT_SFT = {"steps": 400, "batch_size": 16, "learning_rate": 2e-3, **COSINE}
+# Damage keeps random weights from learning at all, so both arms go on from the audited model, as fine-tuning would.
+AUGMENTATION_SFT = AUDIT_SFT | {"steps": 200, "learning_rate": 1e-3}
+TRAINED_ON, TESTED_ON = ["scan", "fax"], "photo"
 COMPARISONS = {
     "The audit": ("audited", "wrong", None),
     f"Augmentation, on {TESTED_ON} damage": ("augmented", "plain", TESTED_ON),
@@ -98,18 +99,18 @@ def main() -> None:
     build_view(shell, "words_rlvr", "view_rlvr.yaml")
     export_wrong_labels(shell, "words_wrong")
 
-    def train_model(name: str, seed: int, settings: dict, view: str) -> str:
-        if not (shell.folder / (start := f"models/random-{seed}")).exists():
-            shell.run(f"ocr-train tiny-model {start} --seed {seed}")
-        train(shell, "sft", f"{name}-{seed}", settings | {"seed": seed}, view=view, start=start)
+    def train_model(name: str, seed: int, settings: dict, view: str, start: str = "random") -> str:
+        if not (shell.folder / f"models/random-{seed}").exists():
+            shell.run(f"ocr-train tiny-model models/random-{seed} --seed {seed}")
+        train(shell, "sft", f"{name}-{seed}", settings | {"seed": seed}, view=view, start=f"models/{start}-{seed}")
         return f"{name}-{seed}"
 
     audit_and_drop(shell, [train_model("wrong", seed, AUDIT_SFT, "words_wrong") for seed in (0, 1)])
     for seed in options.seed:
         train_model("wrong", seed, AUDIT_SFT, "words_wrong")
         train_model("audited", seed, AUDIT_SFT, "words_audited")
-        train_model("plain", seed, AUGMENTATION_SFT, "words_sft")
-        train_model("augmented", seed, AUGMENTATION_SFT | {"augment": TRAINED_ON}, "words_sft")
+        train_model("plain", seed, AUGMENTATION_SFT, "words_sft", "audited")
+        train_model("augmented", seed, AUGMENTATION_SFT | {"augment": TRAINED_ON}, "words_sft", "audited")
     report(shell, options.seed, options.split)
 
 

@@ -42,8 +42,9 @@ class PageReadings:
         add(document, pdf_text if is_related else "", ("text_layer_unrelated",) * (not is_related))
 
     def _add_markdown(self, document: Document, pdf_text: str, flags: tuple[str, ...]) -> None:
+        opinions = [Opinion(one, bool(one.markdown.strip())) for one in self.teachers]
         chosen, document.verdicts[self.index, "page"] = vote(
-            [Opinion(one, bool(one.markdown.strip())) for one in self.teachers],
+            opinions,
             self.student,
             lambda first, second: likeness("page", first.markdown, second.markdown),
             self.config.same_at,
