@@ -18,9 +18,10 @@ from rich.table import Column, Table
 from shell import Shell, console, own_folder
 
 WRONG_SHARE = 0.2
-AUDIT_SFT = {"steps": 400, "batch_size": 16, "learning_rate": 2e-3, **COSINE}
-# Damage keeps random weights from learning at all, so both arms go on from the audited model, as fine-tuning would.
-AUGMENTATION_SFT = AUDIT_SFT | {"steps": 200, "learning_rate": 1e-3}
+READER_SFT = {"steps": 400, "batch_size": 16, "learning_rate": 2e-3, **COSINE}
+AUDIT_SFT = READER_SFT | {"steps": 200}
+# Damage slows random weights down badly, so both arms go on from a reader, as a fine-tuning would.
+AUGMENTATION_SFT = AUDIT_SFT | {"learning_rate": 1e-3}
 TRAINED_ON, TESTED_ON = ["scan", "fax"], "photo"
 COMPARISONS = {
     "The audit": ("audited", "wrong", None),
@@ -105,12 +106,13 @@ def main() -> None:
         train(shell, "sft", f"{name}-{seed}", settings | {"seed": seed}, view=view, start=f"models/{start}-{seed}")
         return f"{name}-{seed}"
 
-    audit_and_drop(shell, [train_model("wrong", seed, AUDIT_SFT, "words_wrong") for seed in (0, 1)])
+    audit_and_drop(shell, [train_model("reader", seed, READER_SFT, "words_wrong") for seed in (0, 1)])
     for seed in options.seed:
         train_model("wrong", seed, AUDIT_SFT, "words_wrong")
         train_model("audited", seed, AUDIT_SFT, "words_audited")
-        train_model("plain", seed, AUGMENTATION_SFT, "words_sft", "audited")
-        train_model("augmented", seed, AUGMENTATION_SFT | {"augment": TRAINED_ON}, "words_sft", "audited")
+        train_model("reader", seed, READER_SFT, "words_wrong")
+        train_model("plain", seed, AUGMENTATION_SFT, "words_sft", "reader")
+        train_model("augmented", seed, AUGMENTATION_SFT | {"augment": TRAINED_ON}, "words_sft", "reader")
     report(shell, options.seed, options.split)
 
 
