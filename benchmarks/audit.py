@@ -24,10 +24,7 @@ WRONG_SHARE, TOP_SHARE, PLANTINGS, SHIFTED_RUN = 0.05, 0.07, 5, 5
 KINDS = ("swapped", "shifted", "halved", "one word changed")
 
 
-def build_view(work: Path, rows: list[dict[str, str]]) -> View:
-    work.mkdir()
-    (work / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
-    source = {"dataset_name": "Lines", "adapter": "pairs", "task": "text", "data_file": str(work / "rows.jsonl")}
+def build_view(work: Path, source: dict[str, str]) -> View:
     view = {
         "name": "lines",
         "include": [{"task": "text"}],
@@ -35,7 +32,9 @@ def build_view(work: Path, rows: list[dict[str, str]]) -> View:
         "canonical_root": str(work / "store"),
     }
     view |= {"image_policy": {"materialization": {"mode": "page_reference"}}, "split_policy": {"duplicates": "ignore"}}
-    (work / "source.yaml").write_text(json.dumps(source | {"canonical_output": str(work / "store")}))
+    (work / "source.yaml").write_text(
+        json.dumps(source | {"dataset_name": "Lines", "canonical_output": str(work / "store")})
+    )
     (work / "view.yaml").write_text(json.dumps(view))
     ocr_data.export_source(load_source_config(work / "source.yaml"))
     return ocr_data.build_view(load_view_config(work / "view.yaml")).view
@@ -87,7 +86,9 @@ def planted(work: Path) -> Iterator[Figure]:
             {"image": str(image), "text": label, "document": image.name.partition("_")[0]}
             for image, label in zip(images, labels, strict=True)
         ]
-        view = build_view(folder := work / str(seed), rows)
+        (folder := work / str(seed)).mkdir()
+        (folder / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+        view = build_view(folder, {"adapter": "pairs", "task": "text", "data_file": str(folder / "rows.jsonl")})
         numbers = numbers_by_id(view, images)
         for model in READERS:
             lines = (
@@ -118,10 +119,18 @@ def scale(work: Path) -> Iterator[Figure]:
     """A twentieth of the labels are another row's, and each reader misreads one word of a line."""
     chance, costs = random.Random(0), []
     words = ["".join(chance.choices("abcdefghiklmnoprstu", k=chance.randint(2, 9))) for _ in range(20_000)]
-    Image.effect_noise((400, 24), 60).save(image := work / "line.png")
+    Image.effect_noise((1000, 1000), 60).save(image := work / "page.png")
+    boxes = [(x / 10, y / 100, (x + 1) / 10, (y + 1) / 100) for x in range(10) for y in range(100)]
     for count in (100_000, 1_000_000):
-        labels = [" ".join(chance.choices(words, k=8)) for _ in range(count)]
-        view = build_view(folder := work / str(count), [{"image": str(image), "text": label} for label in labels])
+        (pages := (folder := work / str(count)) / "pages").mkdir(parents=True)
+        for number in range(count // len(boxes)):
+            blocks = [
+                {"type": "text", "bbox": box, "angle": 0, "content": " ".join(chance.choices(words, k=8))}
+                for box in boxes
+            ]
+            (pages / f"{number}_model.json").write_text(json.dumps([blocks]))
+            (pages / f"{number}.png").hardlink_to(image)
+        view = build_view(folder, {"adapter": "mineru", "mineru_root": str(pages)})
         rows = pl.read_parquet(
             [view.root / shard.path for shard in view.manifest.shards], columns=["id", "label"]
         ).rows()
