@@ -102,6 +102,13 @@ def test_with_one_reader_or_none_it_does_what_it_can(root):
     assert set(list(reasons(audit(root, readers(root, rows, count=1)), rows))[:4]) == {3, 40, 20, 21}
 
 
+def test_labels_that_repeat_are_not_taken_for_a_shift(root):
+    rows = build(root, dict.fromkeys(range(6), "yes") | dict.fromkeys(range(6, 12), "no"))
+    answers = {(n, at): "no" if n < 6 else "yes" for n in range(12) for at in range(2)}
+    found = reasons(audit(root, readers(root, rows, answers)), rows)
+    assert {found[n] for n in range(12)} == {"readers_agree"}
+
+
 def test_a_cut_off_or_failed_answer_blames_no_label(root):
     rows = build(root)
     lines = [

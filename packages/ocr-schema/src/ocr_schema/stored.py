@@ -62,8 +62,11 @@ def parse_stored(model: type[_Stored], content: bytes, place: str, *, remedy: st
         values = from_json(content.decode("utf-8-sig"))
         if isinstance(values, dict) and "format_version" not in values:
             raise StoreError(f"{place} has no format version, so another tool wrote it. {remedy}")
-        refuse_newer(place, values["format_version"], newest)
+        refuse_newer(place, int(values["format_version"]), newest)
         return model.model_validate(values)
-    except (ValueError, TypeError) as error:
-        cause = error.errors()[0]["msg"] if isinstance(error, ValidationError) else error
+    except (ValueError, TypeError, OverflowError) as error:
+        cause = str(error)
+        if isinstance(error, ValidationError):
+            first = error.errors()[0]
+            cause = f"{'.'.join(map(str, first['loc']))}: {first['msg']}".removeprefix(": ")
         raise StoreError(f"{place} is damaged ({cause}). {remedy}") from None

@@ -95,13 +95,15 @@ class Ledger:
             near = {*range(number - _NEIGHBOURS, number + _NEIGHBOURS + 1), *self._sharing_phrases(answers)} - {number}
             query = f"SELECT number, label FROM rows WHERE label NOT NULL AND number IN ({','.join(map(str, near))})"
             fits = [
-                (levenshtein_similarity(answer, label), -abs(other - number), other)
+                (levenshtein_similarity(answer, label), -abs(other - number), other, label)
                 for other, label in self._database.execute(query)
                 for answer in answers
                 if len(label) >= _PHRASE_LENGTH or answer == label
             ]
-            best, _, other = max(fits, default=(0, 0, 0))
-            if best >= max(_LEAST_FIT, fit + _LEAST_GAIN):
+            best, _, other, label = max(fits, default=(0, 0, 0, ""))
+            # A label that many rows have, such as a common word, says nothing of where it came from.
+            is_rare = len({one[2] for one in fits if one[3] == label}) == 1
+            if is_rare and best >= max(_LEAST_FIT, fit + _LEAST_GAIN):
                 self._database.execute("INSERT INTO links VALUES (?, ?, ?)", (number, other, best))
         self._database.executescript("""
             CREATE INDEX by_other ON links (other);

@@ -18,7 +18,7 @@ from ocr_schema.tasks import TASK_KINDS
 MISFIT = 0.7
 """A label that is less like every answer than this may belong to another row."""
 
-_LEAST_SUSPICION = 0.01
+_LEAST_DIFFERENCE = 0.02
 _LEAST_MISSING_SHARE, _LEAST_MISSING_CHARACTERS = 0.2, 4
 _SAME_START = 0.6
 _ROWS_FOR_A_NORM = 10
@@ -56,7 +56,7 @@ def examine(cases: Sequence[Case]) -> list[Finding]:
         reasons, fit = _reader_reasons(case)
         if fit is None or fit < MISFIT:  # a label that a reader confirms is right, however odd it looks
             reasons |= size_reasons | dict.fromkeys(faults_of(case.task, case.label), 0.4)
-        findings.append(Finding({name: value for name, value in reasons.items() if value >= _LEAST_SUSPICION}, fit))
+        findings.append(Finding({name: value for name, value in reasons.items() if value > 0}, fit))
     return findings
 
 
@@ -75,7 +75,7 @@ def _reader_reasons(case: Case) -> tuple[dict[str, float], float | None]:
     if not (nearest := min(from_label)):
         return {}, 1
     # One reader cannot tell a wrong label from a hard image.
-    reasons = {"reader_differs": nearest / 2} if len(texts) == 1 else {}
+    reasons = {"reader_differs": nearest / 2} if len(texts) == 1 and nearest >= _LEAST_DIFFERENCE else {}
     for first, second in combinations(range(len(texts)), 2):
         if (apart := distance(texts[first], texts[second])) < nearest:
             # What both have against the label, without the errors that each makes alone.

@@ -41,7 +41,7 @@ def audit(
         ["id", "suspicion", "reason"], [(one.id, one.suspicion, one.reason) for one in result.suspects[:_SHOWN_ROWS]]
     )
     print_counts(suspects=dict(listed.most_common()), answered=result.answered, **{"passed over": result.passed_over})
-    hard = f" {result.hard_images:,} more look like hard images." * (len(files) > 1)
+    hard = f" {result.hard_images:,} more look like hard images." * bool(result.hard_images)
     print_line(f"Something speaks against {result.doubted:,} of {result.rows:,} labels.{hard}")
     if len(files) < 2:
         print_line("With the --predictions of two readers, a wrong label can be told from a hard image.")
