@@ -34,6 +34,12 @@ def test_overall_is_the_mean_of_the_groups_and_a_test_needs_most_repeats(bench):
     assert score.interval[0] < score.overall < score.interval[1]
 
 
+def test_an_empty_file_of_tests_gives_no_score(bench):
+    (bench / "second.jsonl").write_text("")
+    with pytest.raises(DataError, match=r"second\.jsonl holds no test"):
+        score_olmocr_bench(bench, bench / "ours")
+
+
 def test_a_page_with_no_file_gives_no_score(bench):
     (bench / "ours/a_pg2_repeat1.md").unlink()
     with pytest.raises(DataError, match=r"no answer for 1 of 4 pages, such as a_pg2_repeat1\.md"):

@@ -116,6 +116,8 @@ def _read_tests(file: DataFile) -> Iterator[_Test]:
             raise DataError(f"{place}: the id {values['id']} comes twice. Remove or rename one test.")
         seen.add(values["id"])
         yield _Test(values["id"], file.name, values)
+    if not seen:
+        raise DataError(f"{file.path} holds no test, so the score would lack its group. Restore or remove it.")
 
 
 def _with_answers(tests: dict[tuple[str, int], list[_Test]], folder: Path) -> list[_Page]:
