@@ -96,7 +96,7 @@ def current_loans(promised: Iterable[str]) -> Surface:
             if is_ours and not node.module.startswith(own):
                 names |= _borrowed(node.module, [alias.name for alias in node.names], tree)
     surface = {}
-    for name in names:
+    for name in sorted(names, reverse=True):  # a class comes after its methods, and describes them best
         with suppress(AttributeError, ImportError):  # `breaks` reports what is gone
             surface |= _of_object(f"{_series(name)}{name}", pkgutil.resolve_name(name))
     return surface

@@ -10,7 +10,6 @@ import ocr_data
 from ocr_data.views.mixture import share_out
 from ocr_schema import ConfigError, View, load_view_config
 from ocr_schema.configs.mixture import TaskMixture
-from ocr_schema.manifests import RowCount
 
 SIZES = {"text": 600, "table": 90, "formula": 210}
 WEIGHTS = {"text": 5, "table": 3, "formula": 2}
@@ -113,7 +112,7 @@ def test_any_sizes_reach_their_shares(parts, stop, contiguous):
     mixture = TaskMixture(
         weights={task: weight for task, (_, weight) in parts.items()}, stop=stop, contiguous=contiguous
     )
-    counts = [RowCount(task=task, source_name="S", split="train", rows=rows) for task, (rows, _) in parts.items()]
+    counts = {(task, task): rows for task, (rows, _) in parts.items()}
     drawn = share_out(mixture, counts)
     for part in drawn:
         assert part.drawn / sum(other.drawn for other in drawn) == pytest.approx(part.weight, abs=0.01)

@@ -138,7 +138,7 @@ def test_the_loss_and_its_gradients_match_a_plain_implementation(tmp_path, tiny_
 
     ours = 0
     for micro_batch in ([0], [1, 2, 3]):
-        sequences = [sequence for number in micro_batch for sequence in dataset[number][1:]]
+        sequences = [sequence for number in micro_batch for sequence in dataset[number][1:3]]
         mask = torch.nested.as_nested_tensor([sequence["loss_mask"] for sequence in sequences], layout=torch.jagged)
         data = {"loss_mask": mask, "global_batch_size": 4, "dp_size": 1}
         data[REFERENCE_KEY] = answer_log_probs(as_the_engine_does(reference, sequences), mask).detach()
@@ -184,7 +184,7 @@ def test_check_measures_the_longer_answer_as_the_dataset_does(tmp_path, tiny_mod
 
     report = check_run(dpo_run(tiny_model, file, tmp_path, max_tokens=1, overlong_rows="drop"))
 
-    lengths = [max(len(sequence["input_ids"]) for sequence in dataset[number][1:]) for number in range(len(pairs))]
+    lengths = [max(len(sequence["input_ids"]) for sequence in dataset[number][1:3]) for number in range(len(pairs))]
     assert [row.tokens for row in report.dropped] == lengths
 
 

@@ -49,9 +49,12 @@ class RlDataset(RLHFDataset):
             # Without a fingerprint, `datasets` would hash every row to make one.
             parts.append(datasets.Dataset(numbered, fingerprint=secrets.token_hex(8)))
         rows = datasets.concatenate_datasets(parts)
-        selection = select_rows(files, len(rows), self.max_samples, self.config)
+        selection, self.schedule = (
+            select_rows(files, len(rows), self.max_samples, self.config),
+            Schedule.of(self.config),
+        )
         self.dataframe = self.maybe_filter_out_long_prompts(rows.select(selection.rows))
-        self.run_length, self.schedule = selection.run_length, Schedule.of(self.config)
+        self.run_length = selection.run_length
         if self.run_length or self.schedule:
             mixture_sampler.install_in_grpo()
 

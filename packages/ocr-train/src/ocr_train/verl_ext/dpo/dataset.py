@@ -11,16 +11,17 @@ _ANSWERS = ("chosen", "rejected")
 class Pair(NamedTuple):
     row: int
     """Its position in the files put end to end."""
-    damaged_in: int | None
-    """The epoch, if its image is augmented."""
     chosen: dict[str, Any]
     rejected: dict[str, Any]
+    damaged_in: int | None = None
+    """The epoch, if its image is augmented."""
 
 
 class PairDataset(SftDataset):
     def __getitem__(self, item: int | Visit) -> Pair:
         row, damage = self.row_and_damage(item)
-        return Pair(row, item.epoch if damage and isinstance(item, Visit) else None, *super().__getitem__(item))
+        chosen, rejected = super().__getitem__(item)
+        return Pair(row, chosen, rejected, item.epoch if damage and isinstance(item, Visit) else None)
 
     def _text_columns(self) -> list[str]:
         return ["prompt", *_ANSWERS]
