@@ -72,7 +72,7 @@ class SftDataset(MultiTurnSFTDataset):
     def _text_columns(self) -> list[str]:
         return [self.messages_key]
 
-    def _with_media_opened(self, row: dict[str, Any], file: int, damage: Damage | None) -> dict[str, Any]:
+    def _with_media_opened(self, row: dict[str, Any], file: int, damage: Damage | None = None) -> dict[str, Any]:
         entries = [resolve_image(entry, self._finders[file]) for entry in row.get(self.image_key) or []]
         if entries and not self.processor:
             raise ValueError("the model reads no images")
