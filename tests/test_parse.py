@@ -495,6 +495,7 @@ def test_each_benchmark_gets_exactly_the_files_that_its_scorer_takes(parse, mode
     assert shown("end2end") == {"x.pdf_1.md": "Page 10", "y..md": ""}
 
 
+@pytest.mark.integration
 def test_ten_kills_give_the_same_files_as_none_and_nothing_that_was_kept_is_asked_again(parse, model, tmp_path):
     for number in range(6):
         save(tmp_path / f"in/{number}.tif", *range(40 * number, 40 * number + 40, 10))
