@@ -50,7 +50,8 @@ def test_a_killed_run_on_two_ranks_resumes_to_the_same_losses(
     variables = {"MODEL_PATH": str(tiny_model), "TRAIN_FILE": "rows.parquet", "NPUS_PER_NODE": "2", "SEED": "5"}
     variables |= {"TOTAL_TRAINING_STEPS": "9", "SAVE_FREQ": "2", "LR": "1e-2", "FREEZE_VISION_TOWER": "True"}
     variables |= {"MAX_LENGTH": "99", "OVERLONG_ROWS": "drop", "DATA_NUM_WORKERS": "1"}
-    variables |= {"FILL_PASSES": "True", "TRAINED_LOGITS_ONLY": "True"}  # which a trainer of one's own turns off
+    # A trainer of one's own turns these three off, and both runs must round alike.
+    variables |= {"FILL_PASSES": "True", "TRAINED_LOGITS_ONLY": "True", "FUSED_OPTIMIZER": "False"}
     whole = train(rehearsal(variables | {"CKPTS_DIR": "whole"}))
 
     slack.clear()
