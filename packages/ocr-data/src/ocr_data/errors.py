@@ -5,6 +5,11 @@ from ocr_schema.errors import SampleError as SampleError
 from ocr_schema.errors import UnreadableImageError as UnreadableImageError
 
 
+def reason_of(error: SampleError) -> str:
+    """Name what a bad sample is counted as."""
+    return "unreadable_image" if isinstance(error, UnreadableImageError) else "malformed"
+
+
 def printable(text: str) -> str:
     """Spell out what cannot be stored, as in a file name that is not UTF-8."""
     return text.encode(errors="backslashreplace").decode()

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from ocr_data.canonical.corrections import Correction, apply_corrections
 from ocr_data.canonical.layout import table_folders
 from ocr_data.canonical.part_tables import PartTables
-from ocr_data.errors import SampleError, UnreadableImageError, printable
+from ocr_data.errors import SampleError, UnreadableImageError, printable, reason_of
 from ocr_data.sources.document import Document, Sample
 from ocr_data.units.staging import Receipt, RejectsTable, Staging
 from ocr_schema import SourceConfig, Task, ids
@@ -126,7 +126,7 @@ def _read(sample: Sample) -> Document | SkippedSample | None:
             if document.pages:
                 _check_name(document.pages[0].image.path)
     except SampleError as error:
-        reason = "unreadable_image" if isinstance(error, UnreadableImageError) else "malformed"
+        reason = reason_of(error)
         return SkippedSample(sample_id=printable(sample.sample_id), reason=reason, message=printable(str(error)))
     return document
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from ocr_data.errors import SampleError, UnreadableImageError
+from ocr_data.errors import SampleError, reason_of
 from ocr_data.sources.data_files import DataFile, data_files
 from ocr_data.sources.example import Dropped, Entry, Example
 from ocr_data.sources.page_images import PageImages
@@ -46,7 +46,7 @@ def each_file(config: DatasetConfig, default: str, read: Callable[[DataFile], It
         try:
             yield from list(read(file))
         except SampleError as error:
-            reason = "unreadable_image" if isinstance(error, UnreadableImageError) else "malformed"
+            reason = reason_of(error)
             yield Dropped(document=file.name, file=file.path, reason=reason, detail=str(error))
 
 

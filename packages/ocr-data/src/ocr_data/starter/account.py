@@ -10,7 +10,7 @@ from ocr_data.sources.files.access import suffix_of
 from ocr_data.sources.rows import SUFFIXES
 from ocr_data.starter.inventory import Inventory, Why, is_image
 from ocr_data.starter.recognise import LABEL_EXTENSIONS
-from ocr_data.starter.trial import Trial
+from ocr_data.starter.trial import STRAYS, Trial
 
 _KINDS = ("images", "labels", "other")
 _OF_LABELS = (*SUFFIXES, *LABEL_EXTENSIONS, ".xml", ".alto", ".hocr", ".xhtml", ".htm", ".rtf", ".xls", ".docx", ".box")
@@ -81,7 +81,7 @@ def count_files(inventory: Inventory, trials: Iterable[Trial]) -> FileCount:
             in_rows[kind] += 1
         else:
             # A source that merely passed the file knows least about it.
-            whys = sorted(tried.get(whole, ()), key=lambda one: one.reason in ("no_label", "no_image", "other_format"))
+            whys = sorted(tried.get(whole, ()), key=lambda one: one.reason in STRAYS)
             why = own or next(iter(whys), Why("no_label" if kind == "images" else "not_needed"))
             why = _in_words(why, path)
             left.setdefault((kind, why.reason, suffix_of(path) * (kind == "other")), []).append((printable(path), why))

@@ -125,9 +125,11 @@ def _try(source: Source, inventory: Inventory, workers: Workers, limit: int | No
 
 def _are_of_pages(alike: list[Source]) -> bool:
     first, keys = Trial(), alike[0].reading.keys
+    if keys["adapter"] != "pairs" or "task" in keys:
+        return False
     for source in alike:
         first.include(source.trial)
-    return keys["adapter"] == "pairs" and "task" not in keys and "text" in first.tasks and first.shows_pages
+    return "text" in first.tasks and first.shows_pages
 
 
 def _merged(alike: list[Source], inventory: Inventory, workers: Workers) -> Source:

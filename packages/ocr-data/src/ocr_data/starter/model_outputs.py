@@ -32,10 +32,8 @@ def mineru_keys(inventory: Inventory, images: dict[str, set[str]]) -> Found | No
     files: list[str] = []
     without_pages: dict[str, set[str]] = {}
     for folder, names in inventory.folders.items():
-        parsed = {name: own for name in names if (own := parse_file_name(name)) and own.role != Role.UNNAMED}
-        if not (
-            parsed := {name: own for name, own in parsed.items() if os.path.join(folder, name) not in inventory.left}
-        ):
+        found = {name: parse_file_name(name) for name in names if os.path.join(folder, name) not in inventory.left}
+        if not (parsed := {name: own for name, own in found.items() if own and own.role != Role.UNNAMED}):
             continue
         stems = {own.stem for own in parsed.values()}
         files += [os.path.join(folder, name) for name in parsed]

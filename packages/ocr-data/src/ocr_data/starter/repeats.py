@@ -10,7 +10,7 @@ from ocr_data.sources.rows import SUFFIXES
 from ocr_data.starter.inventory import Inventory, Why
 from ocr_data.starter.recognise import Reading
 from ocr_data.starter.sources import Source, grouped
-from ocr_data.starter.trial import Subject, Transcript
+from ocr_data.starter.trial import STRAYS, Subject, Transcript
 
 _RICHEST_FIRST = ("parse", "mineru", "page-xml", "alto", "docling", "label-studio", "paddleocr", "icdar", "hocr")
 
@@ -71,9 +71,7 @@ def _leave(source: Source, inventory: Inventory, why: Why | None) -> None:
     images = (
         dict.fromkeys(trial.reached, why)
         if why
-        else {
-            path: own for path, own in trial.left.items() if own.reason not in ("no_label", "no_image", "other_format")
-        }
+        else {path: own for path, own in trial.left.items() if own.reason not in STRAYS}
     )
     for path, own in images.items():
         if path.startswith(inventory.root):

@@ -10,7 +10,7 @@ from statistics import median
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from ocr_data.errors import SampleError, UnreadableImageError
+from ocr_data.errors import SampleError, reason_of
 from ocr_data.sources import list_source
 from ocr_data.sources.document import Document, Sample
 from ocr_data.sources.example import Example
@@ -26,7 +26,8 @@ _MIN_PAGE_SIDE = 500
 _DOLLAR_LATEX = re.compile(r"\$(?=[^$\n]*+\$)[^$\n]*?(?:\\[A-Za-z]|[\^_=])|\$\$")
 _CHECKS = "checks"
 """Several files may each hold some of a page's checks."""
-_STRAYS = ("no_label", "no_image", "other_format")
+STRAYS = ("no_label", "no_image", "other_format")
+"""The reasons of files that a source only passes."""
 
 Subject = tuple[str, int | None, str]
 """An image, its page, and what is asked of it."""
@@ -93,10 +94,7 @@ class Trial:
             self.left.setdefault(document.path, why)
         except SampleError as error:
             self.errors.append(str(error))
-            labelled, why = (
-                set(),
-                Why("unreadable_image" if isinstance(error, UnreadableImageError) else "malformed", str(error)),
-            )
+            labelled, why = set(), Why(reason_of(error), str(error))
         for entry in entries:
             image = entry.image if isinstance(entry, Example) and isinstance(entry.image, str) else ""
             if isinstance(entry, Example) and (image, entry.page_index) in labelled:
@@ -108,7 +106,7 @@ class Trial:
 
     def _add(self, sample_id: str, document: Document) -> set[tuple[str, int | None]]:
         """Return each image that gave a record: with its page, and with None."""
-        self.rejects.update(reject.reason for reject in document.rejects if reject.reason not in _STRAYS)
+        self.rejects.update(reject.reason for reject in document.rejects if reject.reason not in STRAYS)
         images = {page.page_index: page.image for page in document.pages}
         texts: dict[tuple[int | None, str], list[str]] = {}
         for record in document.records:

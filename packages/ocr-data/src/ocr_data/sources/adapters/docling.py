@@ -7,7 +7,6 @@ from functools import partial
 from itertools import pairwise
 from typing import Annotated, Any, Literal
 
-import msgspec
 from msgspec import Meta, Struct, field
 from msgspec.structs import replace
 
@@ -20,6 +19,7 @@ from ocr_data.sources.page_images import PageImages
 from ocr_data.sources.placed_cells import PlacedCell, table_of
 from ocr_data.sources.placement import Block
 from ocr_data.sources.region_types import category_of
+from ocr_data.sources.rows.row import Row
 from ocr_data.sources.transcription import each_file
 from ocr_data.sources.upstream_splits import split_of_folder
 from ocr_rewards.formats import FormatError
@@ -108,10 +108,7 @@ def _pages(images: PageImages, file: DataFile) -> Iterator[Entry]:
     if not isinstance(values, dict) or values.get("schema_name") != "DoclingDocument":
         yield example.dropped("other_format")
         return
-    try:
-        document = msgspec.convert(values, _Document, strict=False)
-    except msgspec.ValidationError as error:
-        raise SampleError(f"{error}. Correct that entry.") from None
+    document = Row(file, "", values).shaped(_Document)
     if not document.pages:
         yield example.dropped("no_image", "it has no pages, as when it is made from Word or HTML")
     blocks: dict[int, list[Block]] = {number: [] for number in sorted(document.pages)}

@@ -18,7 +18,7 @@ _HEAD = re.compile(r"<head\b(?:(?!<head\b).)*?</head>", re.DOTALL | re.IGNORECAS
 
 
 def read_xml(path: str, encoding: str | None) -> Element:
-    """The file's own declaration gives its encoding, unless the config does."""
+    """The config's `encoding` is for a file that declares none."""
     content = read_bytes(path, MAX_XML_BYTES)
     if encoding and not re.match(rb"[^>]{0,100}<\?xml[^>]*encoding", content):
         content = read_text(path, encoding).encode()

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
-from ocr_data.errors import DataError, SampleError, UnreadableImageError
+from ocr_data.errors import DataError, SampleError, reason_of
 from ocr_data.sources.data_files import DataFile
 from ocr_data.sources.example import Entry
 from ocr_data.sources.files.access import suffix_of
@@ -47,4 +47,4 @@ def convert_rows(rows: Iterable[Row], convert: Callable[[Row], Entry]) -> Iterat
                 raise SampleError(row.fault)
             yield convert(row)
         except SampleError as error:
-            yield row.dropped("unreadable_image" if isinstance(error, UnreadableImageError) else "malformed", error)
+            yield row.dropped(reason_of(error), error)
