@@ -17,10 +17,10 @@ import polars as pl
 from figures import Figure, cpu_seconds, report
 
 from ocr_data import Workers
-from ocr_data.views.overlaps import decontamination
-from ocr_data.views.overlaps.duplicates import settle_duplicates
-from ocr_data.views.overlaps.phrases import as_words, page_keys, phrase_hashes, signature
-from ocr_data.views.selection import Selection
+from ocr_data.views.dedup import decontamination
+from ocr_data.views.dedup.duplicates import settle_duplicates
+from ocr_data.views.dedup.shingles import as_words, page_keys, phrase_hashes, signature
+from ocr_data.views.selection.records import Selection
 from ocr_schema import tables
 from ocr_schema.configs.rows import RowFilter, SplitPolicy
 

@@ -14,7 +14,7 @@ from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import to_jsonable_python
 
 from ocr_schema import Profile, ViewConfig
-from ocr_schema.closed_model import field_by_spelling
+from ocr_schema.configs.closed_model import field_by_spelling
 from ocr_schema.configs.loading import CONFIG_VERSION
 from ocr_schema.configs.processing import ProcessingConfig
 from ocr_schema.configs.source import CONFIG_TYPES, DatasetConfig, PluginConfig, SourceConfig

@@ -31,7 +31,7 @@ def test_so_are_the_tables_of_models():
 
 
 def test_the_schemas_take_configs_as_users_write_them(samples):
-    paths = [*(samples / "configs").glob("*.yaml"), *CHECKOUT.glob("packages/ocr-data/src/ocr_data/starter/*.yaml")]
+    paths = [*(samples / "configs").glob("*.yaml"), *CHECKOUT.glob("packages/ocr-data/src/ocr_data/init/*.yaml")]
     assert len(paths) > 6
     assert {
         path.name: errors(path.name.partition("_")[0].removesuffix(".yaml"), path.read_text()) for path in paths

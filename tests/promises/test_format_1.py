@@ -13,7 +13,7 @@ import ocr_data
 import ocr_rewards
 import ocr_train
 from ocr_ckpt.launches import read_launches
-from ocr_data.views.layout import view_staging
+from ocr_data.views.folders import view_staging
 from ocr_data.views.origin import remember_config_file
 from ocr_schema import Source, StoreError, View, load_source_config, load_view_config
 

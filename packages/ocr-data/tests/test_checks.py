@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import ocr_data
-from ocr_data.reports import smoke_test
+from ocr_data.checks import smoke_test
 from ocr_rewards.probes import Probes
 from ocr_schema import Source
 

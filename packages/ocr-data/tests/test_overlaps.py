@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ocr_data.views.overlaps.clusters import components
+from ocr_data.views.dedup.clusters import components
 from ocr_schema import ConfigError
 
 HALVES = {"train_ratio": 0.5, "val_ratio": 0.5}

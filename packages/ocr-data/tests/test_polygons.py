@@ -13,7 +13,7 @@ from PIL import Image, ImageDraw
 
 import ocr_data
 from ocr_data import Block, SampleError
-from ocr_data.looking.excerpts import excerpt_of_source
+from ocr_data.inspect.excerpts import excerpt_of_source
 from ocr_data.sources.document import Document
 from ocr_data.sources.mineru import assemble
 from ocr_data.sources.placement import AnnotatedPage, place_page

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import ocr_data
 from ocr_data.html.markup import canonical_form, render_label
-from ocr_data.looking import excerpts
+from ocr_data.inspect import excerpts
 from ocr_schema import StoreError
 
 SCRIPT = "<script>document.title = 'ran'</script>"

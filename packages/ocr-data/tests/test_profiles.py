@@ -13,7 +13,7 @@ from PIL import Image
 
 import ocr_data
 from ocr_data.views.keys import key_text
-from ocr_data.views.recipe import resolve_recipe
+from ocr_data.views.rows.recipe import resolve_recipe
 from ocr_rewards.formats import Frame
 from ocr_schema import ConfigError, StoreError, View, load_profile, load_view_config, profile_names
 from ocr_schema.configs.images import LineWrap, Sheet

@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ocr_data import Workers, score_predictions
+from ocr_data.predictions import Prediction, read_predictions
 from ocr_data.scoring import score
 from ocr_data.scoring.difference import differences
-from ocr_data.scoring.predictions import Prediction, read_predictions
 from ocr_schema import OcrError, View
 
 TABLE = "<table><tr><td>a</td><td>b</td></tr></table>"

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ocr_data
-from ocr_data.views.page_checks import derive_checks
+from ocr_data.views.rows.page_checks import derive_checks
 from ocr_rewards import check_page, score
 from ocr_rewards.formats import Page
 from ocr_schema import ConfigError

@@ -12,7 +12,7 @@ from ocr_ckpt.ranking import rankings
 from ocr_ckpt.references import is_reference, resolve
 from ocr_ckpt.verification import verify_files
 from ocr_schema import BusyError, ConfigError, StoreError
-from ocr_schema.closed_model import ClosedModel
+from ocr_schema.configs import ClosedModel
 from ocr_schema.disk import hold_lock
 
 

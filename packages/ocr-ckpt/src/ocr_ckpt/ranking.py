@@ -8,7 +8,7 @@ from typing import Self
 
 from ocr_ckpt.catalog import RecordedCheckpoint
 from ocr_schema import ConfigError
-from ocr_schema.closed_model import did_you_mean
+from ocr_schema.configs import did_you_mean
 
 _TASK_REWARD = re.compile(r"val-(?:core|aux)/.+/reward/mean@\d+")
 _REWARD = "validation reward"

@@ -13,7 +13,7 @@ from pydantic import FiniteFloat
 
 from ocr_ckpt.layout import MODEL_RECORD, Layout, absolute, step_of
 from ocr_schema import StoreError
-from ocr_schema.closed_model import ClosedModel
+from ocr_schema.configs import ClosedModel
 from ocr_schema.disk import write_atomically
 from ocr_schema.manifests import InnerPath
 from ocr_schema.stored import Stored, WithTeachers, read_stored

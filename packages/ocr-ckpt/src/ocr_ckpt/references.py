@@ -25,7 +25,7 @@ from ocr_ckpt.layout import absolute
 from ocr_ckpt.ranking import rankings
 from ocr_ckpt.record import Generation
 from ocr_schema import ConfigError, StoreError
-from ocr_schema.closed_model import did_you_mean
+from ocr_schema.configs import did_you_mean
 
 _logger = logging.getLogger(__name__)
 

@@ -26,7 +26,7 @@ from ocr_ckpt.recording import adopt, parent_at, write_record
 from ocr_ckpt.sync import awaits_mirror, mirror_in_child
 from ocr_ckpt.verification import verify_files
 from ocr_schema import ConfigError, OcrError, StoreError
-from ocr_schema.closed_model import did_you_mean
+from ocr_schema.configs import did_you_mean
 
 _logger = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from ocr_ckpt.layout import absolute, files_in, find_checkpoint, last_finished_s
 from ocr_ckpt.record import record_path_for
 from ocr_ckpt.references import is_reference, resolve
 from ocr_schema import StoreError
-from ocr_schema.closed_model import ClosedModel
+from ocr_schema.configs import ClosedModel
 
 _Kind = Literal["missing", "half-written", "changed", "added", "unrecorded", "unreadable"]
 

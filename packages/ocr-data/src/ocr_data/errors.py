@@ -1,8 +1,8 @@
 """What can be wrong with users' data."""
 
-from ocr_schema.errors import DataError as DataError
-from ocr_schema.errors import SampleError as SampleError
-from ocr_schema.errors import UnreadableImageError as UnreadableImageError
+from ocr_schema import DataError as DataError
+from ocr_schema import SampleError as SampleError
+from ocr_schema import UnreadableImageError as UnreadableImageError
 
 
 def reason_of(error: SampleError) -> str:

@@ -1,7 +1,7 @@
 """How alike two readings of one image are, by their task's own reward."""
 
 from ocr_rewards import RewardError, formula_similarity, layout_f1, levenshtein_similarity, page_similarity, teds
-from ocr_rewards.formats.latex import read_prose
+from ocr_rewards.formats import read_prose
 
 _REWARDS = {"table": teds, "formula": formula_similarity, "layout": layout_f1, "page": page_similarity}
 

@@ -7,8 +7,11 @@ from .configs.view import ViewConfig as ViewConfig
 from .configs.view import load_view_config as load_view_config
 from .errors import BusyError as BusyError
 from .errors import ConfigError as ConfigError
+from .errors import DataError as DataError
 from .errors import OcrError as OcrError
+from .errors import SampleError as SampleError
 from .errors import StoreError as StoreError
+from .errors import UnreadableImageError as UnreadableImageError
 from .manifests import SourceManifest as SourceManifest
 from .manifests import ViewManifest as ViewManifest
 from .profiles.loading import load_profile as load_profile

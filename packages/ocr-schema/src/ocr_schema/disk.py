@@ -1,4 +1,4 @@
-"""The two things that keep files safe between processes: atomic writes and locks."""
+"""Atomic writes and locks, which keep files safe between processes, and the listing of a user's folder."""
 
 import fcntl
 import os
@@ -8,6 +8,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ocr_schema.errors import BusyError, StoreError
+
+__all__ = ["hold_lock", "is_users", "list_folder", "write_atomically"]
+
+_SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "lost+found")
 
 
 def write_atomically(path: Path, content: bytes) -> None:
@@ -47,3 +51,19 @@ def hold_lock(path: Path, *, shared: bool, busy_message: str) -> Iterator[None]:
     finally:
         if descriptor is not None:
             os.close(descriptor)
+
+
+def is_users(name: str) -> bool:
+    """Tell a user's file from one that an operating system left."""
+    return name[0] != "." and name not in _SYSTEM_FOLDERS
+
+
+def list_folder(folder: Path | str) -> tuple[list[str], list[str]]:
+    """Return the names of the folders and of the files."""
+    folders: list[str] = []
+    files: list[str] = []
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if is_users(entry.name):
+                (folders if entry.is_dir() else files).append(entry.name)
+    return folders, files

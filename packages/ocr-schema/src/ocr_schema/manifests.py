@@ -5,10 +5,12 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator
 
-from ocr_schema.closed_model import ClosedModel
+from ocr_schema.configs.closed_model import ClosedModel
 from ocr_schema.stored import Stored, WithTeachers, read_stored
 from ocr_schema.tasks import Task
 from ocr_schema.vocabulary import FORMAT_VERSION, ImageMode, Stage
+
+__all__ = ["REMEDY", "ExportReport", "InnerPath", "Mixture", "MixturePart", "RowCount", "SkippedSample", "StoredFile"]
 
 REMEDY = "Export or build again into a new folder, or restore it."
 

@@ -7,10 +7,29 @@ from typing import Literal, Self
 
 from pydantic import ValidationError
 
-from ocr_schema.closed_model import ClosedModel
+from ocr_schema.configs.closed_model import ClosedModel
 from ocr_schema.errors import StoreError
 from ocr_schema.stored import Stored, parse_stored
 from ocr_schema.tasks import Task
+
+__all__ = [
+    "BENCHMARK_RECORDS",
+    "REMEDY",
+    "SUFFIX",
+    "WORK",
+    "DocumentRecord",
+    "DroppedRegion",
+    "Failure",
+    "Fault",
+    "PageRecord",
+    "RawAnswer",
+    "Reading",
+    "RegionRecord",
+    "checksum_of",
+    "lines_with_offsets",
+    "page_at",
+    "page_in",
+]
 
 SUFFIX = ".pages.jsonl"
 WORK = ".parse"

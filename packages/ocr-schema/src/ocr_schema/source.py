@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from ocr_schema.closed_model import did_you_mean
+from ocr_schema.configs.closed_model import did_you_mean
 from ocr_schema.disk import hold_lock
 from ocr_schema.errors import StoreError
 from ocr_schema.manifests import SourceManifest
+
+__all__ = ["source_in_use", "source_lock_path", "source_manifest_path"]
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,10 @@ from typing import Any, TypeVar
 from pydantic import SerializerFunctionWrapHandler, ValidationError, model_serializer
 from pydantic_core import from_json
 
-from ocr_schema.closed_model import ClosedModel
+from ocr_schema.configs.closed_model import ClosedModel
 from ocr_schema.errors import StoreError
+
+__all__ = ["Stored", "Teacher", "WithTeachers", "parse_stored", "read_stored", "refuse_newer"]
 
 
 class Stored(ClosedModel):

@@ -2,6 +2,8 @@
 
 from typing import Final, Literal, NamedTuple, get_args
 
+__all__ = ["CROP_TRANSCRIPTS", "TASKS", "TASK_KINDS", "may_move_pixels"]
+
 Task = Literal["layout", "text", "table", "formula", "diagram", "seal", "page", "question"]
 
 

@@ -9,6 +9,8 @@ from rich.console import Console
 from rich.segment import Segments
 from rich.table import Column, Table
 
+__all__ = ["print_table"]
+
 _NARROWEST_LABEL = 12
 _GAP = 3
 

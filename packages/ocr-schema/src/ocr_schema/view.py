@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import ClassVar, Self
 
-from ocr_schema.closed_model import did_you_mean
+from ocr_schema.configs.closed_model import did_you_mean
 from ocr_schema.disk import hold_lock
 from ocr_schema.errors import StoreError
 from ocr_schema.images.row_image import PAGES, ImageFinder
@@ -15,6 +15,8 @@ from ocr_schema.profiles.profile import PROFILES_FILE, Profile, stored_profiles
 from ocr_schema.roots import DataRoots
 from ocr_schema.source import Source
 from ocr_schema.vocabulary import SPLITS
+
+__all__ = ["image_finder_for", "view_places"]
 
 
 @dataclass(frozen=True)

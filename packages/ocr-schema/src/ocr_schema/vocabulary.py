@@ -4,6 +4,8 @@ from typing import Final, Literal
 
 from ocr_schema.tasks import Task
 
+__all__ = ["CONTINUES_FLAG", "DIFFICULTIES", "Augmentation", "ImageMode"]
+
 FORMAT_VERSION: Final = 1
 """The version of the canonical store and of views, held in each manifest and Parquet footer."""
 

@@ -10,10 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import ocr_ckpt
-from ocr_ckpt import Checkpoint
-from ocr_ckpt.layout import find_checkpoint
-from ocr_ckpt.references import is_reference
-from ocr_ckpt.register import record_export
+from ocr_ckpt import Checkpoint, find_checkpoint, is_reference, record_export
 from ocr_schema import OcrError
 from ocr_train.extras import require_training_stack
 from ocr_train.launch.base_files import BASE_FILES, model_overrides, write_base_files

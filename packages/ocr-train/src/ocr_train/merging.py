@@ -11,10 +11,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ocr_ckpt import CheckpointRecord
-from ocr_ckpt.register import record_merge
+from ocr_ckpt import CheckpointRecord, record_merge
 from ocr_schema import ConfigError, StoreError, stored_profiles
-from ocr_schema.profiles.profile import PROFILES_FILE, StoredProfiles
+from ocr_schema.profiles import PROFILES_FILE, StoredProfiles
 from ocr_train.extras import require_training_stack
 from ocr_train.inference.weights import find_weights
 from ocr_train.launch.base_files import local_folder, model_files

@@ -11,7 +11,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ValidationError
 
 from ocr_schema import StoreError
-from ocr_schema.closed_model import ClosedModel
+from ocr_schema.configs import ClosedModel
 from ocr_train.launch.record import RunRecord
 
 _TREND_POINTS = 16

@@ -12,8 +12,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from ocr_ckpt import sync_records
-from ocr_ckpt.layout import find_checkpoint
+from ocr_ckpt import find_checkpoint, sync_records
 from ocr_schema import ConfigError, OcrError, StoreError, View
 from ocr_schema.disk import write_atomically
 from ocr_train.checks.report import CheckReport

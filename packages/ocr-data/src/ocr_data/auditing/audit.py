@@ -15,11 +15,11 @@ from ocr_data.auditing.review import REASONS, reviewed_records, write_review
 from ocr_data.auditing.signs import Case, Finding, examine
 from ocr_data.errors import DataError
 from ocr_data.html.markup import canonical_form
-from ocr_data.scoring.predictions import predictions_file, warn_of_other_inputs
+from ocr_data.predictions import predictions_file, warn_of_other_inputs
 from ocr_data.units.workers import Workers, map_units
-from ocr_data.views.layout import check_shards_are_whole, open_shard, settled_view
-from ocr_data.views.recipe import CHECKS_REWARD
-from ocr_rewards.limits import MAX_CHARACTERS
+from ocr_data.views.folders import check_shards_are_whole, open_shard, settled_view
+from ocr_data.views.rows.recipe import CHECKS_REWARD
+from ocr_rewards import MAX_CHARACTERS
 from ocr_schema import ConfigError, DataRoots, View
 
 logger = logging.getLogger(__name__)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from ocr_data.auditing.signs import Case, Finding, folded
-from ocr_data.scoring.predictions import answered_twice, prediction_lines
+from ocr_data.predictions import answered_twice, prediction_lines
 from ocr_rewards import levenshtein_similarity
 
 _PHRASE_LENGTH, _PHRASES = 6, 12

@@ -8,11 +8,11 @@ import polars as pl
 
 from ocr_data.auditing.ledger import Doubted
 from ocr_data.canonical.corrections import FORMAT_VERSION, reviewed_label
+from ocr_data.canonical.part import Part, parts_of
 from ocr_data.errors import SampleError
 from ocr_data.html.page import thumbnail, write_page
-from ocr_data.looking.excerpts import view_image
+from ocr_data.inspect.excerpts import view_image
 from ocr_data.scoring.difference import differences
-from ocr_data.views.part import Part, parts_of
 from ocr_rewards.formats.layout import scan_layout
 from ocr_schema import Source, View
 

@@ -9,8 +9,8 @@ from itertools import combinations
 from statistics import median
 from typing import NamedTuple
 
+from ocr_data.inspect.label_warnings import drawn_length, faults_of
 from ocr_data.likeness import likeness
-from ocr_data.looking.doubts import drawn_length, faults_of
 from ocr_rewards import levenshtein_similarity
 from ocr_schema import Task
 from ocr_schema.tasks import TASK_KINDS

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ocr_data.canonical.corrections import Corrections
 from ocr_data.canonical.export_unit import ExportReceipt, ExportUnit, export_unit
-from ocr_data.canonical.layout import embedded_images, source_staging, table_folders
+from ocr_data.canonical.folders import embedded_images, source_staging, table_folders
 from ocr_data.errors import DataError
 from ocr_data.sources import list_source
 from ocr_data.sources.example_document import PRIVATE_USE_PREFIX

@@ -11,14 +11,13 @@ from pathlib import Path
 import pyarrow.parquet as pq
 
 from ocr_data.canonical.corrections import Correction, apply_corrections
-from ocr_data.canonical.layout import table_folders
+from ocr_data.canonical.folders import table_folders
 from ocr_data.canonical.part_tables import PartTables
 from ocr_data.errors import SampleError, UnreadableImageError, printable, reason_of
 from ocr_data.sources.document import Document, Sample
 from ocr_data.units.staging import Receipt, RejectsTable, Staging
 from ocr_schema import SourceConfig, Task, ids
-from ocr_schema.images.headers import StretchedPage
-from ocr_schema.images.redrawn import DRAWING_VERSION
+from ocr_schema.images import DRAWING_VERSION, StretchedPage
 from ocr_schema.manifests import SkippedSample
 
 # Parts are read whole, and zstd finds the repeats that a dictionary would.

@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from ocr_data.cli import audit, benchmark, checks, export, looking, scoring, start, stores, writers
+from ocr_data.cli import audit, benchmark, build, checks, export, init, inspect, scoring, stores
 from ocr_data.cli.output import WarningHandler, print_error
 from ocr_schema import OcrError
 
@@ -17,17 +17,17 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-app.command("init")(start.init)
-app.command("synth")(start.synth)
+app.command("init")(init.init)
+app.command("synth")(init.synth)
 app.command("export-source")(export.export_source)
 app.command("validate-canonical")(checks.validate_canonical)
-app.command("build-view")(writers.build_view)
+app.command("build-view")(build.build_view)
 app.command("validate-view")(checks.validate_view)
 app.command("reward-smoke-test")(checks.reward_smoke_test)
 app.command("status")(stores.status)
-app.command("preview")(looking.preview)
-app.command("trace")(looking.trace)
-app.command("export-view")(looking.export_view)
+app.command("preview")(inspect.preview)
+app.command("trace")(inspect.trace)
+app.command("export-view")(inspect.export_view)
 app.command("score-predictions")(scoring.score_predictions)
 app.command("audit")(audit.audit)
 app.add_typer(benchmark.app)

@@ -11,7 +11,7 @@ from ocr_data.cli.output import print_json, print_line, print_table
 from ocr_data.cli.progress import showing_progress
 
 if TYPE_CHECKING:
-    from ocr_data.reports.findings import Findings
+    from ocr_data.checks.findings import Findings
 
 
 def validate_canonical(

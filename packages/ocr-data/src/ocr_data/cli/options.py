@@ -9,7 +9,7 @@ import typer
 
 if TYPE_CHECKING:
     from ocr_schema import DataRoots
-    from ocr_schema.configs.processing import ProcessingConfig
+    from ocr_schema.configs import ProcessingConfig
 
 
 class Executor(StrEnum):
@@ -31,8 +31,7 @@ Ignored = Annotated[int | None, typer.Option(hidden=True)]
 
 
 def read_processing(path: Path | None) -> "ProcessingConfig":
-    from ocr_schema.configs.loading import load_config
-    from ocr_schema.configs.processing import ProcessingConfig
+    from ocr_schema.configs import ProcessingConfig, load_config
 
     return load_config(ProcessingConfig, path) if path else ProcessingConfig()
 

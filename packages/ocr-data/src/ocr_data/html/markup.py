@@ -11,8 +11,7 @@ from markupsafe import Markup, escape
 
 from ocr_data.page_markdown import HTML_TABLE, without_delimiters
 from ocr_rewards import Reward
-from ocr_rewards.formats import FormatError, LabelFormat, Parsed, label_format
-from ocr_rewards.formats.latex import find_formulas
+from ocr_rewards.formats import FormatError, LabelFormat, Parsed, find_formulas, label_format
 from ocr_rewards.formats.table import read_html, read_otsl
 
 MAX_DRAWN_CHARACTERS = 50_000

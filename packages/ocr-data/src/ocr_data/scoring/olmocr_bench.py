@@ -17,8 +17,7 @@ from ocr_data.sources.data_files import DataFile
 from ocr_data.sources.files.text import open_text
 from ocr_data.sources.rows import read_rows
 from ocr_data.units.workers import Workers, map_units
-from ocr_rewards import RewardError, check_page
-from ocr_rewards.checks.schema import read_check
+from ocr_rewards import RewardError, check_page, read_check
 
 _ANSWER = re.compile(r"(.+)_pg[0-9]+_repeat[0-9]+\.md", re.DOTALL)
 _RESAMPLES = 10_000

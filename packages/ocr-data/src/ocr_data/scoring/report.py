@@ -13,7 +13,7 @@ from ocr_data.errors import SampleError
 from ocr_data.html.markup import canonical_form
 from ocr_data.html.page import thumbnail, write_page
 from ocr_data.scoring.difference import MAX_COMPARED_CHARACTERS, Kind, differences
-from ocr_data.views.layout import reading_shard
+from ocr_data.views.folders import reading_shard
 from ocr_rewards import Reward
 from ocr_rewards.evaluation import (
     ScoredAnswer,
@@ -25,7 +25,7 @@ from ocr_rewards.evaluation import (
     truth_of,
 )
 from ocr_rewards.formats import Parsed
-from ocr_schema.images.row_image import ImageFinder
+from ocr_schema.images import ImageFinder
 
 if TYPE_CHECKING:
     from ocr_data.scoring.score import Scoring

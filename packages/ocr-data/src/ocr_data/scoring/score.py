@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ocr_data.errors import DataError
-from ocr_data.scoring.predictions import (
+from ocr_data.predictions import (
     Prediction,
     Predictions,
     predictions_file,
@@ -23,12 +23,13 @@ from ocr_data.scoring.predictions import (
 )
 from ocr_data.scoring.report import write_report
 from ocr_data.units.workers import Workers, map_units
-from ocr_data.views.layout import check_shards_are_whole, reading_shard, settled_view
+from ocr_data.views.folders import check_shards_are_whole, reading_shard, settled_view
 from ocr_rewards import RewardError
 from ocr_rewards.evaluation import (
     Breakdown,
     Confusion,
     Difference,
+    Edits,
     ErrorRates,
     ErrorSheet,
     Folding,
@@ -40,7 +41,6 @@ from ocr_rewards.evaluation import (
     edits_of_answer,
     score_answer,
 )
-from ocr_rewards.evaluation.edits import Edits
 from ocr_schema import ConfigError, DataRoots, View
 from ocr_schema.disk import write_atomically
 

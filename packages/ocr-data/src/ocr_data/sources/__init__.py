@@ -10,7 +10,7 @@ from ocr_data.sources.mineru.batches import BatchListing, has_batches
 from ocr_data.sources.mineru.listing import MineruListing
 from ocr_data.sources.teachers.listing import TeacherListing
 from ocr_schema import ConfigError, SourceConfig
-from ocr_schema.configs.source import DatasetConfig, MineruConfig, ParseConfig
+from ocr_schema.configs import DatasetConfig, MineruConfig, ParseConfig
 
 
 def list_source(

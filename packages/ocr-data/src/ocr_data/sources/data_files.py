@@ -11,7 +11,7 @@ from urllib.parse import unquote
 from ocr_data.sources.files.tree import matching, pattern_of
 from ocr_data.sources.upstream_splits import split_in_path
 from ocr_schema import ConfigError
-from ocr_schema.configs.source import DatasetConfig
+from ocr_schema.configs import DatasetConfig
 
 _HUB_ADDRESS = re.compile(r"hf://datasets/([^/@]+/[^/@]+)(?:@(refs/convert/\w+|refs/pr/\d+|[^/]+))?/(.+)")
 

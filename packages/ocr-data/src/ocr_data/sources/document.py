@@ -5,8 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
-from ocr_schema.images.headers import PageImage
-from ocr_schema.images.shapes import Points
+from ocr_schema.images import PageImage, Points
 from ocr_schema.stored import Teacher
 
 REGIONS_PER_PAGE = 20

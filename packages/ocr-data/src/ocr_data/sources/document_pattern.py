@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from msgspec.structs import replace
 
 from ocr_data.sources.example import Entry, Example
-from ocr_schema.configs.source import DatasetConfig
+from ocr_schema.configs import DatasetConfig
 
 
 def by_pattern(config: DatasetConfig, name: str) -> tuple[str | None, tuple[str, ...]]:

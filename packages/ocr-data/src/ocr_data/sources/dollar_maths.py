@@ -1,6 +1,6 @@
 """What to do with a label that may have maths between dollar signs."""
 
-from ocr_rewards.formats.dollars import with_bracket_maths
+from ocr_rewards.formats import with_bracket_maths
 
 
 def settle_dollars(label: str | None, task: str, is_maths: bool | None) -> tuple[str | None, tuple[str, ...]]:

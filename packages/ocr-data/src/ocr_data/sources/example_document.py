@@ -25,8 +25,8 @@ from ocr_data.sources.upstream_splits import SPLIT_NAMES
 from ocr_rewards.formats import FormatError
 from ocr_rewards.formats.layout import PAGE_SIDE, continuations, read_layout
 from ocr_schema import CATEGORIES, TASKS, tables
-from ocr_schema.configs.source import DatasetConfig
-from ocr_schema.images.headers import PageFile, PageImage
+from ocr_schema.configs import DatasetConfig
+from ocr_schema.images import PageFile, PageImage
 from ocr_schema.tasks import TASK_KINDS
 
 PRIVATE_USE_PREFIX = "private_use_U+"

@@ -18,7 +18,7 @@ from ocr_data.sources.files.embedded import EmbeddedImages
 from ocr_data.sources.spool import Spool
 from ocr_data.units.staging import file_stamp
 from ocr_schema import ids
-from ocr_schema.configs.source import DatasetConfig
+from ocr_schema.configs import DatasetConfig
 
 _BYTES_PER_REGION = 1000
 _ENTRIES_PER_REPORT = 1000

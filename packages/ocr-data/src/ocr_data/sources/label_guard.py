@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from ocr_data.sources.coordinates import are_coordinates, may_be_coordinates
 from ocr_data.sources.example import Entry, Example
 from ocr_rewards.formats import FormatError, label_format
-from ocr_schema.configs.source import LabelKind
+from ocr_schema.configs import LabelKind
 
 _END_TOKENS = re.compile(
     r"<[|｜](?:im_end|end[_▁]?of[_▁]?(?:text|sentence|turn)|eot_id|end|user|md_end)[|｜]>"

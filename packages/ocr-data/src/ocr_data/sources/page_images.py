@@ -10,7 +10,7 @@ from ocr_data.sources.data_files import DataFile
 from ocr_data.sources.files.access import is_file, list_folder
 from ocr_data.sources.files.twins import twins_of
 from ocr_data.sources.image_finder import PHOTO_EXTENSIONS, page_extensions
-from ocr_schema.configs.source import PAGE_EXTENSIONS, DatasetConfig
+from ocr_schema.configs import PAGE_EXTENSIONS, DatasetConfig
 
 _FORMAT_ENDINGS = (".alto", ".page", ".hocr", ".docling", ".gt", "_alto", "_page", "_gt")
 

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ocr_rewards.formats import FormatError
-from ocr_rewards.formats.table import Cell, Table, write_html
-from ocr_rewards.formats.table.grid import MAX_SLOTS
+from ocr_rewards.formats.table import MAX_SLOTS, Cell, Table, write_html
 
 
 class PlacedCell(NamedTuple):

@@ -16,8 +16,8 @@ from ocr_data.sources.labels import NORMALISERS
 from ocr_data.sources.polygons import settle
 from ocr_rewards.formats import FormatError
 from ocr_schema import CATEGORIES
-from ocr_schema.images.headers import PageImage, StretchedPage
-from ocr_schema.images.shapes import Points as Points
+from ocr_schema.images import PageImage, StretchedPage
+from ocr_schema.images import Points as Points
 
 MAX_BLOCKS_A_PAGE = 20_000
 """Matching and ordering a page's blocks takes time in the square of their number."""

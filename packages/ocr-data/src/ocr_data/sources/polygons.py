@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from ocr_data.sources.document import Polygons
-from ocr_schema.images.shapes import Points, straightened_size
+from ocr_schema.images import Points, straightened_size
 
 Box = tuple[float, float, float, float]
 

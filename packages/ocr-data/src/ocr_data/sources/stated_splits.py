@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from ocr_data.sources.example import Entry, Example
 from ocr_data.sources.files.text import read_text
 from ocr_data.sources.files.tree import pattern_of
-from ocr_schema.configs.source import DatasetConfig
+from ocr_schema.configs import DatasetConfig
 
 
 def with_stated_splits(config: DatasetConfig, entries: Iterable[Entry]) -> Iterator[Entry]:

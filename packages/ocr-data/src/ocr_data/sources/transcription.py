@@ -12,11 +12,10 @@ from ocr_data.sources.example import Dropped, Entry, Example
 from ocr_data.sources.page_images import PageImages
 from ocr_data.sources.placement import Block, Box, Size
 from ocr_data.sources.upstream_splits import split_of_folder
-from ocr_rewards.formats import Region
-from ocr_rewards.formats.page import HEADERS_AND_FOOTERS, write_page_markdown
+from ocr_rewards.formats import HEADERS_AND_FOOTERS, Region, write_page_markdown
 from ocr_schema import CATEGORIES
-from ocr_schema.configs.source import DatasetConfig, TranscriptionConfig
-from ocr_schema.images.shapes import Points
+from ocr_schema.configs import DatasetConfig, TranscriptionConfig
+from ocr_schema.images import Points
 from ocr_schema.tasks import CROP_TRANSCRIPTS
 
 NO_BOX: Box = (0, 0, 0, 0)

@@ -6,7 +6,7 @@ from random import Random
 from PIL import Image
 
 from ocr_data.sources.placement import Box
-from ocr_schema.images.damage import wear
+from ocr_schema.images import wear
 
 # A box around a line this skewed still stays clear of its neighbours' ink.
 _MAX_SKEW_DEGREES = 0.7

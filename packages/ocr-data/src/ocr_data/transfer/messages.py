@@ -14,10 +14,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ocr_data.errors import DataError
-from ocr_data.views.layout import check_shards_are_whole, damaged_shard, settled_view
+from ocr_data.views.folders import check_shards_are_whole, damaged_shard, settled_view
 from ocr_schema import SPLITS, DataRoots, View
 from ocr_schema.disk import write_atomically
-from ocr_schema.images.row_image import RowImage
+from ocr_schema.images import RowImage
 
 logger = logging.getLogger(__name__)
 

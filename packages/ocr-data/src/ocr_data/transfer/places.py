@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import IO, Protocol
 
 from ocr_data.units.publish import sole_writer
-from ocr_data.views.layout import VIEW_FOLDERS, view_staging
+from ocr_data.views.folders import VIEW_FOLDERS, view_staging
 from ocr_schema import StoreError
-from ocr_schema.images.row_image import ImageFinder
+from ocr_schema.images import ImageFinder
 
 
 class Place(Protocol):

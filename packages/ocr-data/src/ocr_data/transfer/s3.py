@@ -11,7 +11,7 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
 from ocr_data.transfer.places import copy_verified
-from ocr_data.views.layout import VIEW_FOLDERS
+from ocr_data.views.folders import VIEW_FOLDERS
 from ocr_schema import StoreError
 
 # S3 takes no more in one request. Below it, the server checks the whole file against our hash.

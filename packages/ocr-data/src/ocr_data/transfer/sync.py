@@ -12,11 +12,11 @@ from tempfile import NamedTemporaryFile
 from ocr_data.errors import DataError
 from ocr_data.transfer.places import Folder, Place, copy_verified
 from ocr_data.units.staging import is_our_part
-from ocr_data.views.layout import image_references, page_checksums, settled_view
+from ocr_data.views.folders import image_references, page_checksums, settled_view
 from ocr_schema import ConfigError, DataRoots, StoreError, View, ViewManifest
-from ocr_schema.images.row_image import PAGES
+from ocr_schema.images import PAGES
 from ocr_schema.manifests import REMEDY, StoredFile
-from ocr_schema.profiles.profile import PROFILES_FILE
+from ocr_schema.profiles import PROFILES_FILE
 from ocr_schema.stored import parse_stored
 from ocr_schema.vocabulary import ImageMode
 

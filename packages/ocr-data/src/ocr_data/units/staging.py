@@ -17,7 +17,7 @@ from typing import Self, TextIO, TypeVar
 
 from pydantic import ValidationError
 
-from ocr_schema.closed_model import ClosedModel
+from ocr_schema.configs import ClosedModel
 from ocr_schema.disk import write_atomically
 from ocr_schema.manifests import StoredFile
 

@@ -14,18 +14,17 @@ from ocr_data.errors import DataError
 from ocr_data.units.publish import publish, sole_writer
 from ocr_data.units.staging import Staging, add_up, is_our_part
 from ocr_data.units.workers import Workers, map_units
-from ocr_data.views.build_unit import ViewReceipt, ViewUnit, build_unit, finished_receipt, renewed_receipt
+from ocr_data.views.folders import VIEW_FOLDERS, view_staging
 from ocr_data.views.keys import key_text
-from ocr_data.views.layout import VIEW_FOLDERS, view_staging
 from ocr_data.views.mixture import write_order
 from ocr_data.views.origin import config_file, config_hash, how_it_is_served, remember_config_file
 from ocr_data.views.plan import ViewPlan, merge_row_counts, no_rows_error, planned, view_paths
-from ocr_data.views.surprises import warn_of_surprises
+from ocr_data.views.warnings import warn_of_surprises
+from ocr_data.views.writing.unit import ViewReceipt, ViewUnit, build_unit, finished_receipt, renewed_receipt
 from ocr_schema import FORMAT_VERSION, SPLITS, View, ViewConfig, ViewManifest, ids
-from ocr_schema.configs.loading import CONFIG_VERSION
-from ocr_schema.images.crops import codec_versions
-from ocr_schema.images.redrawn import DRAWING_VERSION
-from ocr_schema.profiles.profile import PROFILES_FILE, StoredProfiles
+from ocr_schema.configs import CONFIG_VERSION
+from ocr_schema.images import DRAWING_VERSION, codec_versions
+from ocr_schema.profiles import PROFILES_FILE, StoredProfiles
 from ocr_schema.tasks import CROP_TRANSCRIPTS
 
 logger = logging.getLogger(__name__)

@@ -13,11 +13,7 @@ from numpy.typing import NDArray
 
 from ocr_schema import ids
 from ocr_schema.disk import hold_lock, write_atomically
-from ocr_schema.images.crops import EncodedCrop
-from ocr_schema.images.decode import PageDecoder
-from ocr_schema.images.headers import PageImage
-from ocr_schema.images.redrawn import redrawn_pixels
-from ocr_schema.images.shapes import Cut
+from ocr_schema.images import Cut, EncodedCrop, PageDecoder, PageImage, redrawn_pixels
 
 
 class StoredCrop(Struct, frozen=True):

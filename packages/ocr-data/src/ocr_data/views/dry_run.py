@@ -13,14 +13,13 @@ import polars as pl
 from ocr_data.errors import SampleError
 from ocr_data.units.staging import RejectsTable, add_up
 from ocr_data.units.workers import Workers, map_units
-from ocr_data.views.build_unit import ViewUnit
 from ocr_data.views.mixture import Kind, share_out, sorted_out
 from ocr_data.views.plan import merge_row_counts, no_rows_error, planned
-from ocr_data.views.rows import Tally, rows_by_page
+from ocr_data.views.rows.planning import Tally, rows_by_page
+from ocr_data.views.writing.unit import ViewUnit
 from ocr_schema import ViewConfig
-from ocr_schema.configs.mixture import TaskMixture
-from ocr_schema.images.crops import cut_and_encode
-from ocr_schema.images.decode import PageDecoder
+from ocr_schema.configs import TaskMixture
+from ocr_schema.images import PageDecoder, cut_and_encode
 from ocr_schema.manifests import MixturePart, RowCount
 
 _TRIAL_UNITS, _TRIAL_PAGES = 4, 2

@@ -9,11 +9,10 @@ from dataclasses import fields
 
 from pydantic import BaseModel
 
-from ocr_data.views.recipe import Recipe, TaskRecipe
-from ocr_data.views.selection import Lesson, Selection
-from ocr_schema.configs.mixture import TaskMixture
-from ocr_schema.configs.rows import Condition, RowFilter, SampleRule, SplitPolicy
-from ocr_schema.images.shapes import FIRST_CROP_FIELDS, CropRule
+from ocr_data.views.rows.recipe import Recipe, TaskRecipe
+from ocr_data.views.selection.records import Lesson, Selection
+from ocr_schema.configs import Condition, RowFilter, SampleRule, SplitPolicy, TaskMixture
+from ocr_schema.images import FIRST_CROP_FIELDS, CropRule
 
 _FIRST_RELEASE: dict[type, tuple[str, str]] = {
     Condition: ("Condition", "one_of not_in contains not_contains at_least at_most"),

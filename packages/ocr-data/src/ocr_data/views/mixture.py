@@ -10,11 +10,10 @@ import polars as pl
 from numpy.typing import NDArray
 
 from ocr_data.units.staging import Staging
-from ocr_data.views.layout import reading_shard
-from ocr_data.views.selection import Selection
+from ocr_data.views.folders import reading_shard
+from ocr_data.views.selection.records import Selection
 from ocr_schema import ConfigError
-from ocr_schema.closed_model import did_you_mean
-from ocr_schema.configs.mixture import TaskMixture
+from ocr_schema.configs import TaskMixture, did_you_mean
 from ocr_schema.manifests import Mixture, MixturePart, StoredFile
 
 logger = logging.getLogger(__name__)

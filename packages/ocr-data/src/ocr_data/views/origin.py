@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
+from ocr_data.views.dedup.decontamination import benchmark_fingerprint
+from ocr_data.views.folders import view_staging
 from ocr_data.views.keys import key_text
-from ocr_data.views.layout import view_staging
-from ocr_data.views.lessons import scores_digest
-from ocr_data.views.overlaps.decontamination import benchmark_fingerprint
 from ocr_data.views.plan import source_names, view_paths
-from ocr_data.views.recipe import Recipe, resolve_recipe
+from ocr_data.views.rows.recipe import Recipe, resolve_recipe
+from ocr_data.views.selection.hard_examples import scores_digest
 from ocr_schema import DataRoots, OcrError, View, ViewConfig, ids, load_view_config
 from ocr_schema.disk import write_atomically
 

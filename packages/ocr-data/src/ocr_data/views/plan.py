@@ -6,21 +6,20 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ocr_data.canonical.layout import settled_source_names
+from ocr_data.canonical.folders import settled_source_names
 from ocr_data.errors import DataError
 from ocr_data.units.workers import Workers
-from ocr_data.views.build_unit import ViewUnit
 from ocr_data.views.crop_store import CropStore
-from ocr_data.views.lessons import apply_scores, with_mean_scores
+from ocr_data.views.dedup.decontamination import decontaminate
+from ocr_data.views.dedup.duplicates import settle_duplicates
 from ocr_data.views.mixture import check_patterns_match
-from ocr_data.views.overlaps.decontamination import decontaminate
-from ocr_data.views.overlaps.duplicates import settle_duplicates
-from ocr_data.views.recipe import Recipe, resolve_recipe
-from ocr_data.views.sampling import apply_sample
-from ocr_data.views.selection import Selection, bears_on, select_parts
+from ocr_data.views.rows.recipe import Recipe, resolve_recipe
+from ocr_data.views.selection.hard_examples import apply_scores, with_mean_scores
+from ocr_data.views.selection.records import Selection, bears_on, select_parts
+from ocr_data.views.selection.sampling import apply_sample
+from ocr_data.views.writing.unit import ViewUnit
 from ocr_schema import ConfigError, Source, StoreError, ViewConfig
-from ocr_schema.closed_model import did_you_mean
-from ocr_schema.configs.mixture import REST
+from ocr_schema.configs import REST, did_you_mean
 from ocr_schema.manifests import RowCount
 from ocr_schema.source import source_in_use
 

@@ -1,7 +1,7 @@
 """Score a model's answers to the rows of a view, summarise the scores, and compare two models."""
 
 from ocr_rewards.evaluation.answers import ScoredAnswer, failure_of, score_answer, truth_of
-from ocr_rewards.evaluation.edits import Folding, count_edits, edits_of_answer
+from ocr_rewards.evaluation.edits import Edits, Folding, count_edits, edits_of_answer
 from ocr_rewards.evaluation.error_rates import Confusion, ErrorRates, ErrorSheet
 from ocr_rewards.evaluation.markup import MarkupSurvey, lacks_markup
 from ocr_rewards.evaluation.summary import Breakdown, Difference, Score, ScoreSheet, Versions
@@ -11,6 +11,7 @@ __all__ = [
     "Breakdown",
     "Confusion",
     "Difference",
+    "Edits",
     "ErrorRates",
     "ErrorSheet",
     "Folding",

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ocr_rewards.formats.errors import FormatError
 
-__all__ = ["LayoutBox", "read_layout", "write_layout"]
+__all__ = ["CONTINUES", "PAGE_SIDE", "LayoutBox", "continuations", "read_layout", "scan_layout", "write_layout"]
 
 PAGE_SIDE = 1000
 CONTINUES = "<|txt_contd_tgt|>"

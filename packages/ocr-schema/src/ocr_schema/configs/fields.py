@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, ValidationInfo
 
-from ocr_schema.closed_model import ClosedModel, did_you_mean
+from ocr_schema.configs.closed_model import ClosedModel, did_you_mean
 from ocr_schema.roots import DataRoots
 from ocr_schema.tasks import TASKS, Task
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from ocr_schema.closed_model import field_by_spelling
+from ocr_schema.configs.closed_model import field_by_spelling
 
 
 def laid_over(base: BaseModel, changes: dict[Any, Any]) -> dict[Any, Any]:

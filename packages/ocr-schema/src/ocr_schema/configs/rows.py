@@ -15,7 +15,7 @@ from pydantic import (
 )
 
 from ocr_schema import ids
-from ocr_schema.closed_model import ClosedModel, did_you_mean, key_error
+from ocr_schema.configs.closed_model import ClosedModel, did_you_mean, key_error
 from ocr_schema.configs.fields import ConfigPath, Level, Names, Section, TaskNames, as_list
 from ocr_schema.tasks import TASKS
 from ocr_schema.vocabulary import CATEGORIES, DIFFICULTIES, SPLITS

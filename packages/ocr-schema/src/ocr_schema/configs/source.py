@@ -19,7 +19,7 @@ from pydantic import (
     field_validator,
 )
 
-from ocr_schema.closed_model import did_you_mean
+from ocr_schema.configs.closed_model import did_you_mean
 from ocr_schema.configs.fields import ConfigPath, Name, Section, TaskName, TaskNames, as_list, split_at_commas
 from ocr_schema.configs.loading import ConfigFile
 from ocr_schema.errors import ConfigError

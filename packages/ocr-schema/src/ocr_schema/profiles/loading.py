@@ -4,7 +4,7 @@ from functools import cache
 from importlib.metadata import entry_points
 from pathlib import Path
 
-from ocr_schema.closed_model import did_you_mean
+from ocr_schema.configs.closed_model import did_you_mean
 from ocr_schema.configs.fields import is_yaml_file
 from ocr_schema.configs.loading import load_config
 from ocr_schema.errors import ConfigError

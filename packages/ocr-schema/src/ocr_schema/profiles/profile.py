@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, JsonValue, PositiveInt
 
-from ocr_schema.closed_model import ClosedModel
+from ocr_schema.configs.closed_model import ClosedModel
 from ocr_schema.configs.fields import TaskName
 from ocr_schema.configs.images import ImageTransform
 from ocr_schema.stored import Stored, read_stored

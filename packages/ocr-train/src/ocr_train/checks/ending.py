@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from ocr_ckpt.publishing.push import check_destination
+from ocr_ckpt import check_destination
 from ocr_schema import OcrError, View
 from ocr_train.checks.report import Finding, error
 from ocr_train.launch import history

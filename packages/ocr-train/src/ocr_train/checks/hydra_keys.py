@@ -10,7 +10,7 @@ from hydra import compose, initialize_config_dir
 from hydra.errors import HydraException
 from omegaconf import OmegaConf
 
-from ocr_schema.closed_model import did_you_mean
+from ocr_schema.configs import did_you_mean
 from ocr_train.checks.report import Finding, error, gist, unchecked, warning
 from ocr_train.launch.plan import LaunchPlan, plan_launch
 from ocr_train.settings.grpo import GrpoRun

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ocr_ckpt.layout import find_checkpoint
+from ocr_ckpt import find_checkpoint
 from ocr_schema import StoreError
-from ocr_schema.closed_model import did_you_mean
+from ocr_schema.configs import did_you_mean
 from ocr_train.checks.family import check_family
 from ocr_train.checks.report import Finding, error, gist, unchecked, warning
 from ocr_train.models.loading import auto_class, load_config, load_weights, quiet_transformers

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from ocr_schema.closed_model import ClosedModel
+from ocr_schema.configs import ClosedModel
 from ocr_train.settings.run import Check
 
 

@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from ocr_ckpt import Checkpoint
-from ocr_ckpt.layout import find_checkpoint
+from ocr_ckpt import Checkpoint, find_checkpoint
 from ocr_schema import StoreError
 from ocr_train.checks.report import Finding, error, unchecked, warning
 from ocr_train.launch import history

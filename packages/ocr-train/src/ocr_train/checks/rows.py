@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import pyarrow.parquet as pq
 from PIL import Image
 
-from ocr_schema.images.row_image import ImageFinder
+from ocr_schema.images import ImageFinder
 from ocr_schema.view import image_finder_for
 from ocr_train.data.files import processor_options
 from ocr_train.data.images import SIZE_KEYS, resolve_image

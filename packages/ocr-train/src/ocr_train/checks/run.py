@@ -6,8 +6,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ocr_ckpt import RecordedCheckpoint
-from ocr_ckpt.layout import find_checkpoint
+from ocr_ckpt import RecordedCheckpoint, find_checkpoint
 from ocr_schema import OcrError
 from ocr_train.checks import hydra_keys
 from ocr_train.checks.data import RowSurvey

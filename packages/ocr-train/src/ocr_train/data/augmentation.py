@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, Self
 from PIL import Image
 
 from ocr_rewards.formats import label_format
-from ocr_schema.errors import SampleError
-from ocr_schema.images.damage import augment
+from ocr_schema import SampleError
+from ocr_schema.images import augment
 from ocr_schema.tasks import may_move_pixels
 from ocr_schema.vocabulary import Augmentation
 from ocr_train.data.images import SIZE_KEYS, as_served, open_image

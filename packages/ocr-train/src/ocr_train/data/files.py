@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ocr_schema import OcrError, View, ids
-from ocr_schema.images.row_image import ImageFinder
+from ocr_schema.images import ImageFinder
 from ocr_schema.view import image_finder_for
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from PIL import Image, ImageOps
 
-from ocr_schema.images.row_image import ImageFinder, RowImage
+from ocr_schema.images import ImageFinder, RowImage
 
 SIZE_KEYS = ("min_pixels", "max_pixels", "resized_height", "resized_width")
 """With these, an entry asks to be resized by qwen-vl-utils."""

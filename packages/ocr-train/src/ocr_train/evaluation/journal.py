@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from ocr_rewards.evaluation import ScoredAnswer
 from ocr_schema import ConfigError, StoreError
-from ocr_schema.closed_model import ClosedModel
+from ocr_schema.configs import ClosedModel
 from ocr_schema.disk import hold_lock, write_atomically
 from ocr_schema.stored import refuse_newer
 

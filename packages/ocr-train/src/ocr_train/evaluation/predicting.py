@@ -7,7 +7,7 @@ from dataclasses import replace
 from pydantic import Field
 
 from ocr_rewards.evaluation import lacks_markup
-from ocr_schema.closed_model import ClosedModel
+from ocr_schema.configs import ClosedModel
 from ocr_train.evaluation.examples import Example
 from ocr_train.evaluation.journal import Journal, Prediction
 from ocr_train.inference.asking import LOST_MARKUP, UNUSABLE_IMAGE, Answer, Predictor, seed_of

@@ -27,7 +27,7 @@ from ocr_rewards.evaluation import (
     score_answer,
 )
 from ocr_schema import ConfigError, StoreError, View, stored_profiles
-from ocr_schema.closed_model import ClosedModel, did_you_mean
+from ocr_schema.configs import ClosedModel, did_you_mean
 from ocr_schema.disk import write_atomically
 from ocr_schema.vocabulary import Augmentation
 from ocr_train.data.augmentation import Damage

@@ -7,7 +7,7 @@ from hashlib import sha256
 from typing import Any, NamedTuple, Protocol, Self
 
 from ocr_schema import ConfigError
-from ocr_schema.profiles.profile import Penalties
+from ocr_schema.profiles import Penalties
 
 UNUSABLE_IMAGE = "The image cannot be used"
 LOST_MARKUP = "The server dropped the special tokens that this answer is written in. Use vLLM, or --model-path."

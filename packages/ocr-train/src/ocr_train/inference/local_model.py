@@ -18,9 +18,8 @@ from PIL import Image
 from safetensors import SafetensorError
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from ocr_schema import ConfigError, StoreError
-from ocr_schema.errors import SampleError
-from ocr_schema.profiles.profile import Penalties
+from ocr_schema import ConfigError, SampleError, StoreError
+from ocr_schema.profiles import Penalties
 from ocr_train.answers import decode_answer, stop_ids
 from ocr_train.inference.asking import UNUSABLE_IMAGE, Answer, Question
 from ocr_train.models.chat import Chat

@@ -14,8 +14,7 @@ import httpx
 import tenacity
 from PIL import Image
 
-from ocr_schema import ConfigError, OcrError
-from ocr_schema.errors import SampleError
+from ocr_schema import ConfigError, OcrError, SampleError
 from ocr_train.inference.asking import UNUSABLE_IMAGE, Answer, Question
 from ocr_train.inference.chat_api import answer_in, dialects, request_for
 

@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 from pydantic import ValidationError
 
 from ocr_schema import ConfigError
-from ocr_schema.closed_model import ClosedModel
+from ocr_schema.configs import ClosedModel
 from ocr_train.settings.methods import RUN_TYPES, AnyRun
 from ocr_train.settings.run import Method
 

@@ -14,7 +14,7 @@ from typing import Any
 import pyarrow.parquet as pq
 
 from ocr_schema import ConfigError, View, stored_profiles
-from ocr_schema.profiles.profile import PROFILES_FILE, StoredProfiles
+from ocr_schema.profiles import PROFILES_FILE, StoredProfiles
 from ocr_train.data.files import list_parquet_files
 from ocr_train.launch.unused_weights import keep_unused_weights
 from ocr_train.models.chat import THINKING_ENDS, THINKING_STARTS, Chat, is_reading

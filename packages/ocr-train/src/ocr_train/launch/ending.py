@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import ocr_ckpt
 import ocr_train
-from ocr_ckpt.layout import find_checkpoint
+from ocr_ckpt import find_checkpoint
 from ocr_schema import OcrError, View
 from ocr_schema.disk import write_atomically
 from ocr_train.export import export_model

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import ocr_ckpt
-from ocr_ckpt.references import is_reference
+from ocr_ckpt import is_reference
 from ocr_train.export import needs_export
 from ocr_train.launch import history
 from ocr_train.launch.record import RunRecord

@@ -4,7 +4,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, Self
 
-from ocr_schema.closed_model import ClosedModel
+from ocr_schema.configs import ClosedModel
 from ocr_schema.stored import Stored, read_stored
 from ocr_train.settings.methods import AnyRun
 from ocr_train.settings.run import Method

@@ -10,8 +10,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
 
-from ocr_ckpt.record import Provenance, ViewOrigin, WandbTarget
-from ocr_ckpt.watch import record_checkpoints
+from ocr_ckpt import Provenance, ViewOrigin, WandbTarget, record_checkpoints
 from ocr_schema import View
 from ocr_schema.disk import write_atomically
 from ocr_train.data.files import list_parquet_files, views_of

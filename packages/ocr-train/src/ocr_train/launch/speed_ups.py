@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import Self
 
-from ocr_schema.closed_model import ClosedModel
+from ocr_schema.configs import ClosedModel
 from ocr_train.settings.methods import AnyRun
 
 VARIABLE = "OCR_SPEED_UPS"

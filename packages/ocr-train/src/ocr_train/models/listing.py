@@ -1,7 +1,7 @@
 """The families and their profiles, with what the conformance suite has shown for each."""
 
 from ocr_schema import load_profile, profile_names
-from ocr_schema.closed_model import ClosedModel
+from ocr_schema.configs import ClosedModel
 from ocr_train.models.registry import BUILT_IN_FAMILIES, family_named, family_names
 
 CHECKS = {

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ocr_schema import ConfigError
-from ocr_schema.closed_model import did_you_mean
+from ocr_schema.configs import did_you_mean
 from ocr_train.models.family import Family, Generic, LeftToVerl
 from ocr_train.models.glm_ocr import GlmOcr
 from ocr_train.models.idefics3 import Idefics3

@@ -10,7 +10,7 @@ from pathlib import Path, PurePath
 from typing import Literal, NamedTuple
 
 from ocr_schema import ConfigError
-from ocr_schema.folders import list_folder
+from ocr_schema.disk import list_folder
 from ocr_train.inference.asking import seed_of
 
 Benchmark = Literal["olmocr-bench", "omnidocbench"]

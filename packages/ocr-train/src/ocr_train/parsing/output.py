@@ -10,7 +10,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from ocr_schema import ConfigError, StoreError
-from ocr_schema.closed_model import ClosedModel
+from ocr_schema.configs import ClosedModel
 from ocr_schema.disk import hold_lock
 from ocr_schema.parsed import (
     BENCHMARK_RECORDS,

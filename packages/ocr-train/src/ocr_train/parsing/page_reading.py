@@ -5,11 +5,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from ocr_rewards.formats import Page, Region
-from ocr_schema import ConfigError, Task
-from ocr_schema.errors import SampleError
-from ocr_schema.images.decode import Pixels
-from ocr_schema.images.headers import PageImage
-from ocr_schema.images.shapes import Cut
+from ocr_schema import ConfigError, SampleError, Task
+from ocr_schema.images import Cut, PageImage, Pixels
 from ocr_schema.parsed import DroppedRegion, Failure, PageRecord, RegionRecord
 from ocr_schema.tasks import CROP_TRANSCRIPTS
 from ocr_train.inference.asking import Predictor

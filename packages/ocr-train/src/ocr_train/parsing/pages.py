@@ -6,13 +6,8 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Self, TypeVar
 
-from ocr_schema.errors import SampleError
-from ocr_schema.images.crops import shaped_cut
-from ocr_schema.images.decode import PageDecoder, Pixels
-from ocr_schema.images.headers import PageImage, read_page_file
-from ocr_schema.images.png import encode_png
-from ocr_schema.images.shapes import Cut
-from ocr_schema.images.text_layer import TextLayer
+from ocr_schema import SampleError
+from ocr_schema.images import Cut, PageDecoder, PageImage, Pixels, TextLayer, encode_png, read_page_file, shaped_cut
 
 _Result = TypeVar("_Result")
 

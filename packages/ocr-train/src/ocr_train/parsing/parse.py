@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import get_args
 
 from ocr_schema import ConfigError
-from ocr_schema.closed_model import did_you_mean
+from ocr_schema.configs import did_you_mean
 from ocr_schema.parsed import Reading
 from ocr_train.extras import require_page_drawing
 from ocr_train.inference.asking import require_positive

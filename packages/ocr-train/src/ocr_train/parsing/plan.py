@@ -9,8 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
-from ocr_schema import ConfigError, StoreError
-from ocr_schema.errors import SampleError
+from ocr_schema import ConfigError, SampleError, StoreError
 from ocr_schema.parsed import DocumentRecord, Reading, checksum_of, lines_with_offsets
 from ocr_train.parsing.documents import Document, printable
 from ocr_train.parsing.output import Journal, Output

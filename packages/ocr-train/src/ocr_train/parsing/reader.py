@@ -6,14 +6,12 @@ from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+from ocr_rewards import Loop, runaway_loops
 from ocr_rewards.formats import FormatError, Frame, LabelFormat, Page, label_format
-from ocr_rewards.loops import Loop, runaway_loops
 from ocr_schema import CATEGORIES, ConfigError, Profile, Task
-from ocr_schema.images.shapes import MAX_ASPECT_RATIO, CropRule, Cut, breaks_the_processor
-from ocr_schema.images.text_layer import TextLayer
+from ocr_schema.images import MAX_ASPECT_RATIO, CropRule, Cut, TextLayer, breaks_the_processor
 from ocr_schema.parsed import Fault, RawAnswer
-from ocr_schema.profiles.profile import MEDIA_TOKENS, Penalties
-from ocr_schema.profiles.prompts import prompt_template, render_prompt
+from ocr_schema.profiles import MEDIA_TOKENS, Penalties, prompt_template, render_prompt
 from ocr_train.inference.asking import LOST_MARKUP, Predictor, Question, seed_of
 
 _TEMPERATURE_STEPS = 5

@@ -3,8 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from ocr_rewards.formats import Region
-from ocr_rewards.formats.page import Box, write_page_markdown
+from ocr_rewards.formats import Box, Region, write_page_markdown
 from ocr_schema import CATEGORIES
 from ocr_schema.parsed import DroppedRegion
 

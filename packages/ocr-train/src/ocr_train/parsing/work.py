@@ -7,8 +7,8 @@ from contextlib import AsyncExitStack, aclosing
 from dataclasses import dataclass
 from functools import partial
 
-from ocr_schema.errors import SampleError, StoreError
-from ocr_schema.images.headers import PageImage
+from ocr_schema import SampleError, StoreError
+from ocr_schema.images import PageImage
 from ocr_schema.parsed import PageRecord, RawAnswer, page_at
 from ocr_train.inference.asking import seed_of
 from ocr_train.inference.tasks import run_to_end, work_through

@@ -4,8 +4,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from ocr_schema.closed_model import ClosedModel
-from ocr_schema.configs.loading import load_config
+from ocr_schema.configs import ClosedModel, load_config
 from ocr_train.settings.run import Device, Method
 
 

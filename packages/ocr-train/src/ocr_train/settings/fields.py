@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt
 
-from ocr_ckpt.references import is_reference
+from ocr_ckpt import is_reference
 from ocr_train.settings.device_memory import read_device_memory
 from ocr_train.settings.hydra import parse_list, refuse_interpolation
 

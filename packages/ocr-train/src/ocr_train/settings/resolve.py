@@ -9,8 +9,7 @@ from pydantic import RootModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from ocr_schema import ConfigError
-from ocr_schema.closed_model import did_you_mean
-from ocr_schema.configs.loading import load_config
+from ocr_schema.configs import did_you_mean, load_config
 from ocr_train.recipes import load_recipe, recipe_names
 from ocr_train.settings.fields import Engine, Env
 from ocr_train.settings.hydra import parse_override

@@ -15,7 +15,7 @@ from pydantic import (
     model_validator,
 )
 
-from ocr_schema.closed_model import ClosedModel
+from ocr_schema.configs import ClosedModel
 from ocr_schema.vocabulary import Augmentation
 from ocr_train.settings.fields import (
     DataFiles,

@@ -5,7 +5,7 @@ import math
 from typing import Any
 
 from ocr_schema import ConfigError
-from ocr_schema.closed_model import did_you_mean
+from ocr_schema.configs import did_you_mean
 from ocr_train.jobs.order import NODE_COMMAND
 from ocr_train.submit.job import Job, Mount, Rendered, as_json
 

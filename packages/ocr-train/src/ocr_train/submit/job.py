@@ -20,8 +20,7 @@ from pydantic import (
 )
 
 from ocr_schema import ConfigError
-from ocr_schema.closed_model import ClosedModel
-from ocr_schema.configs.loading import load_config
+from ocr_schema.configs import ClosedModel, load_config
 from ocr_train.jobs.order import Order, Sync
 from ocr_train.settings.methods import AnyRun
 from ocr_train.settings.secrets import looks_secret

@@ -14,7 +14,7 @@ import datasets  # type: ignore[import-untyped]
 import numpy as np
 from verl.utils.dataset.rl_dataset import RLHFDataset
 
-from ocr_schema.errors import SampleError
+from ocr_schema import SampleError
 from ocr_train.data.augmentation import Damage, Schedule, Visit, augmented_files
 from ocr_train.data.files import image_finders, list_parquet_files, processor_options
 from ocr_train.data.images import resolve_image

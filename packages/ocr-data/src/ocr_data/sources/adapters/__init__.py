@@ -24,7 +24,7 @@ from ocr_data.sources.example import Entry
 from ocr_data.sources.label_guard import without_likely_boxes
 from ocr_data.sources.stated_splits import with_stated_splits
 from ocr_schema import ConfigError
-from ocr_schema.configs.source import ADAPTER_ENTRY_POINTS, DatasetConfig
+from ocr_schema.configs import ADAPTER_ENTRY_POINTS, DatasetConfig
 
 _ADAPTERS: dict[str, Callable[[Any], Iterable[Entry]]] = {
     "pairs": read_pairs,

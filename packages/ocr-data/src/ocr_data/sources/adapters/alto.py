@@ -19,8 +19,8 @@ from ocr_data.sources.transcription import (
     shaped,
     turned,
 )
-from ocr_schema.configs.source import AltoConfig
-from ocr_schema.images.shapes import Points
+from ocr_schema.configs import AltoConfig
+from ocr_schema.images import Points
 
 
 def read_alto(config: AltoConfig) -> Iterator[Entry]:

@@ -20,7 +20,7 @@ from ocr_data.sources.rows import convert_rows, read_rows
 from ocr_data.sources.rows.json_stream import decode_json
 from ocr_data.sources.rows.row import Row, as_text
 from ocr_rewards import extract_boxed
-from ocr_schema.configs.source import HybridMessageConfig
+from ocr_schema.configs import HybridMessageConfig
 
 _TURN_KEYS = ("messages", "conversations", "conversation", "prompt")
 _ROLES = {"user": "user", "human": "user", "assistant": "assistant", "gpt": "assistant", "system": "system"}

@@ -19,7 +19,7 @@ from ocr_data.sources.rows.json_stream import json_sections
 from ocr_data.sources.rows.row import Row
 from ocr_data.sources.spool import Spool
 from ocr_schema import CATEGORIES
-from ocr_schema.configs.source import CocoConfig
+from ocr_schema.configs import CocoConfig
 
 # PubLayNet's list is one block of text, and not a container of others as ours is.
 _CATEGORY_OF = {category: category for category in CATEGORIES} | {

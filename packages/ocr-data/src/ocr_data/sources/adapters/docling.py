@@ -24,7 +24,7 @@ from ocr_data.sources.transcription import each_file
 from ocr_data.sources.upstream_splits import split_of_folder
 from ocr_rewards.formats import FormatError
 from ocr_schema import CATEGORIES
-from ocr_schema.configs.source import DoclingConfig
+from ocr_schema.configs import DoclingConfig
 
 _Side = Annotated[float, Meta(ge=1, le=1e9)]
 _PageNumber = Annotated[int, Meta(ge=1, le=10**6)]

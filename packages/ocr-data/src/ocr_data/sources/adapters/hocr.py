@@ -19,8 +19,8 @@ from ocr_data.sources.transcription import (
     shaped,
     turned,
 )
-from ocr_schema.configs.source import HocrConfig
-from ocr_schema.images.shapes import Points
+from ocr_schema.configs import HocrConfig
+from ocr_schema.images import Points
 
 _LINES = {"ocr_line", "ocrx_line"}
 _TESSERACT_LINES = {"ocr_header": "heading", "ocr_caption": "caption", "ocr_textfloat": "text", "ocr_footer": "footer"}

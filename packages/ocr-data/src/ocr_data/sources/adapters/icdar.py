@@ -15,8 +15,8 @@ from ocr_data.sources.placement import Block
 from ocr_data.sources.rows.delimited import have_scripts, icdar_text
 from ocr_data.sources.transcription import as_points, each_file, shaped
 from ocr_data.sources.upstream_splits import split_of_folder
-from ocr_schema.configs.source import IcdarConfig
-from ocr_schema.images.shapes import Points
+from ocr_schema.configs import IcdarConfig
+from ocr_schema.images import Points
 
 _NUMBER = r" *-?\d{1,6}(?:\.\d+)?+"
 _FOUR_CORNERS = re.compile(rf"((?:{_NUMBER} *,){{7}}{_NUMBER}) *(?:,(.*))?")

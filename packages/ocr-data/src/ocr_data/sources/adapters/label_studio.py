@@ -26,8 +26,8 @@ from ocr_data.sources.rows.json_stream import decode_json
 from ocr_data.sources.rows.row import USUAL_NAMES, Row, as_text
 from ocr_data.sources.spool import Spool
 from ocr_data.sources.transcription import shaped
-from ocr_schema.configs.source import LabelStudioConfig
-from ocr_schema.images.shapes import Points
+from ocr_schema.configs import LabelStudioConfig
+from ocr_schema.images import Points
 
 _ADDRESS = re.compile(r"^(?:\w+://[^/]*)?/(?:data/local-files/\?d=/?)?")
 _UPLOAD_PREFIX = re.compile(r"(?<=/)[0-9a-f]{8}-(?=[^/]+$)")

@@ -15,9 +15,8 @@ from ocr_data.sources.image_finder import ImageFinder
 from ocr_data.sources.rows import convert_rows, read_rows
 from ocr_data.sources.rows.row import Row
 from ocr_data.sources.spool import Spool
-from ocr_rewards import RewardError
-from ocr_rewards.checks.schema import read_check
-from ocr_schema.configs.source import OlmocrBenchConfig
+from ocr_rewards import RewardError, read_check
+from ocr_schema.configs import OlmocrBenchConfig
 
 _NOT_PART_OF_A_CHECK = ("pdf", "page", "url", "checked")
 

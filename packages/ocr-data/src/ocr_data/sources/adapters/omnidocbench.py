@@ -13,9 +13,9 @@ from ocr_data.sources.image_finder import ImageFinder
 from ocr_data.sources.placement import Block
 from ocr_data.sources.rows import convert_rows, read_rows
 from ocr_data.sources.rows.row import Row
-from ocr_rewards.formats.dollars import with_bracket_maths
+from ocr_rewards.formats import with_bracket_maths
 from ocr_schema import CATEGORIES
-from ocr_schema.configs.source import OmnidocbenchConfig
+from ocr_schema.configs import OmnidocbenchConfig
 
 _CATEGORY_OF = {category: category for category in CATEGORIES if CATEGORIES[category]} | {
     "text_block": "text",

@@ -19,8 +19,8 @@ from ocr_data.sources.rows import convert_rows
 from ocr_data.sources.rows.json_stream import decode_json
 from ocr_data.sources.rows.row import Row
 from ocr_data.sources.upstream_splits import split_in_path, split_of_folder
-from ocr_schema.configs.source import PaddleocrConfig
-from ocr_schema.images.shapes import Points
+from ocr_schema.configs import PaddleocrConfig
+from ocr_schema.images import Points
 
 _NOT_YET_READ = ("TEMPORARY", "NULL", "待识别", "无法识别")
 

@@ -22,8 +22,8 @@ from ocr_data.sources.transcription import (
     turned,
 )
 from ocr_rewards.formats import FormatError
-from ocr_schema.configs.source import PageXmlConfig
-from ocr_schema.images.shapes import Points
+from ocr_schema.configs import PageXmlConfig
+from ocr_schema.images import Points
 
 _NOT_CONTENT = ("SeparatorRegion", "NoiseRegion")
 _STRUCTURE = re.compile(r"structure\s*\{[^}]*?\btype:\s*([^;}]+)")

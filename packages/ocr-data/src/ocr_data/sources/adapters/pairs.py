@@ -26,8 +26,7 @@ from ocr_data.sources.rows.json_stream import decode_json
 from ocr_data.sources.rows.row import USUAL_NAMES, Row, as_text
 from ocr_rewards import extract_boxed
 from ocr_schema import TASKS, Task
-from ocr_schema.closed_model import did_you_mean
-from ocr_schema.configs.source import PairsConfig
+from ocr_schema.configs import PairsConfig, did_you_mean
 
 _TASK_OF_COLUMN: dict[str, Task] = {
     "latex": "formula",

@@ -15,7 +15,7 @@ from ocr_data.sources.image_finder import ImageFinder
 from ocr_data.sources.labels import task_of
 from ocr_data.sources.rows import convert_rows, read_rows
 from ocr_data.sources.rows.row import Row, as_text
-from ocr_schema.configs.source import PairsConfig, PubtableConfig, UnirecConfig
+from ocr_schema.configs import PairsConfig, PubtableConfig, UnirecConfig
 
 # PubTables' `otsl` column has no cell text.
 _PUBTABLE = PairsConfig.model_validate(

@@ -12,7 +12,7 @@ from ocr_data.sources.example import Entry, Example
 from ocr_data.sources.image_finder import ImageFinder
 from ocr_data.sources.rows import convert_rows, read_rows
 from ocr_data.sources.rows.row import Row
-from ocr_schema.configs.source import PubtabnetConfig
+from ocr_schema.configs import PubtabnetConfig
 
 _OPENS_A_CELL = ("<td>", ">")
 

@@ -14,7 +14,7 @@ from ocr_data.sources.image_finder import page_extensions
 from ocr_data.sources.page_images import by_stem
 from ocr_data.sources.upstream_splits import split_of_folder
 from ocr_schema import ConfigError
-from ocr_schema.configs.source import PairsConfig
+from ocr_schema.configs import PairsConfig
 
 BOOK_EXTENSIONS = (".pdf", ".tif", ".tiff")
 _NOT_LABELS = ("readme", "license", "licence", "changelog")

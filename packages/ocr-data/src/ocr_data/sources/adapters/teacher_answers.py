@@ -12,9 +12,8 @@ from ocr_data.sources.image_finder import ImageFinder
 from ocr_data.sources.prompts import without_image_token
 from ocr_data.sources.rows import convert_rows, read_rows
 from ocr_data.sources.rows.row import Row, as_text
-from ocr_rewards import RewardError, extract_boxed, majority_vote
-from ocr_rewards.boxed import score_boxed
-from ocr_schema.configs.source import TeacherAnswersConfig
+from ocr_rewards import RewardError, extract_boxed, majority_vote, score_boxed
+from ocr_schema.configs import TeacherAnswersConfig
 
 
 def read_teacher_answers(config: TeacherAnswersConfig) -> Iterator[Entry]:

@@ -15,8 +15,8 @@ from typing import IO
 from ocr_data.errors import SampleError
 from ocr_data.sources.files import archives
 from ocr_data.units.staging import file_stamp
-from ocr_schema import folders
-from ocr_schema.images.headers import PageFile, read_page_file
+from ocr_schema import disk
+from ocr_schema.images import PageFile, read_page_file
 
 _ARCHIVE_STEP = re.compile(rf"(?:{'|'.join(map(re.escape, archives.SUFFIXES))})(?=/|$)", re.IGNORECASE)
 
@@ -52,8 +52,8 @@ def list_folder(path: str, *, with_archives: bool = False) -> tuple[list[str], l
         if found[1] not in found[0].folders:
             raise FileNotFoundError(errno.ENOENT, "The archive has no such folder", path)
         below, files = found[0].folders[found[1]]
-        return list(filter(folders.is_users, below)), list(filter(folders.is_users, files))
-    below, files = folders.list_folder(path)
+        return list(filter(disk.is_users, below)), list(filter(disk.is_users, files))
+    below, files = disk.list_folder(path)
     if with_archives:
         return below + list(filter(is_archive, files)), [name for name in files if not is_archive(name)]
     return below, files

@@ -24,8 +24,8 @@ from ocr_data.sources.placement import (
     place_page,
 )
 from ocr_schema import CATEGORIES
-from ocr_schema.configs.source import MineruConfig
-from ocr_schema.images.headers import PageFile, PageImage
+from ocr_schema.configs import MineruConfig
+from ocr_schema.images import PageFile, PageImage
 
 _SAME_BLOCK_OVERLAP = 0.6
 

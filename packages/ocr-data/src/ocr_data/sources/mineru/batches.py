@@ -13,8 +13,8 @@ from ocr_data.sources.mineru.listing import MineruListing
 from ocr_data.sources.mineru.sample import MineruSample
 from ocr_data.sources.upstream_splits import split_of_folder
 from ocr_schema import ConfigError
-from ocr_schema.configs.source import MineruConfig
-from ocr_schema.images.headers import read_page_file
+from ocr_schema.configs import MineruConfig
+from ocr_schema.images import read_page_file
 
 
 def has_batches(config: MineruConfig) -> bool:

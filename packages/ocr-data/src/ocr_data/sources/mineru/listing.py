@@ -10,7 +10,7 @@ from ocr_data.sources.mineru.file_names import parse_file_name
 from ocr_data.sources.mineru.page_files import Match, PageFolder
 from ocr_data.sources.mineru.sample import MineruSample
 from ocr_schema import ConfigError
-from ocr_schema.configs.source import MineruConfig
+from ocr_schema.configs import MineruConfig
 
 logger = logging.getLogger(__name__)
 

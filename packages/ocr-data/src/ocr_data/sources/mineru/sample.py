@@ -11,7 +11,7 @@ from ocr_data.sources.files.access import is_file, is_folder, list_folder, size_
 from ocr_data.sources.mineru.assemble import SampleFiles, assemble
 from ocr_data.sources.mineru.file_names import Role, parse_file_name
 from ocr_data.sources.mineru.page_files import Match, PageFolder
-from ocr_schema.configs.source import MineruConfig
+from ocr_schema.configs import MineruConfig
 
 _ANNOTATION_BYTES_PER_REGION = 500
 

@@ -8,8 +8,8 @@ from pathlib import Path, PurePath
 from ocr_data.sources.mineru.listing import MineruListing
 from ocr_data.sources.teachers.sample import AnswerFile, LeftOut, TeacherSample
 from ocr_schema import ConfigError, StoreError
-from ocr_schema.configs.source import MineruConfig, ParseConfig
-from ocr_schema.folders import list_folder
+from ocr_schema.configs import MineruConfig, ParseConfig
+from ocr_schema.disk import list_folder
 from ocr_schema.parsed import BENCHMARK_RECORDS, SUFFIX, WORK, DocumentRecord
 from ocr_schema.stored import Teacher
 

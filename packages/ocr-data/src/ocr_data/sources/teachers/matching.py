@@ -13,8 +13,7 @@ from ocr_data.sources.placement import Block, overlaps
 from ocr_data.sources.teachers.readings import Reading
 from ocr_data.sources.teachers.vote import Opinion
 from ocr_rewards import levenshtein_similarity
-from ocr_rewards.formats.latex import find_formulas
-from ocr_rewards.formats.page import HEADERS_AND_FOOTERS
+from ocr_rewards.formats import HEADERS_AND_FOOTERS, find_formulas
 from ocr_schema import CATEGORIES
 
 _SAME_REGION = 0.5

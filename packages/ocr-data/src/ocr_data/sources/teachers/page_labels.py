@@ -14,12 +14,11 @@ from ocr_data.sources.teachers.readings import Reading
 from ocr_data.sources.teachers.vote import Opinion, vote
 from ocr_data.sources.teachers.words import letters, same_words, shares_words
 from ocr_rewards import levenshtein_similarity
-from ocr_rewards.formats.latex import find_formulas
+from ocr_rewards.formats import find_formulas
 from ocr_rewards.formats.layout import PAGE_SIDE, LayoutBox, write_layout
 from ocr_schema import CATEGORIES
-from ocr_schema.configs.source import ParseConfig
-from ocr_schema.images.headers import PageImage
-from ocr_schema.images.text_layer import TextLayer
+from ocr_schema.configs import ParseConfig
+from ocr_schema.images import PageImage, TextLayer
 
 _SAME_AMOUNT = 0.9
 """A layout with a smaller share of another's letters has left something out."""

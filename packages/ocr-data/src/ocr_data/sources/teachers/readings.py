@@ -7,8 +7,7 @@ from typing import NamedTuple
 from ocr_data.sources.document import Page
 from ocr_data.sources.labels import NORMALISERS
 from ocr_data.sources.placement import Block, Box
-from ocr_rewards.formats import FormatError, Region
-from ocr_rewards.formats.page import write_page_markdown
+from ocr_rewards.formats import FormatError, Region, write_page_markdown
 from ocr_schema import CATEGORIES
 from ocr_schema.parsed import PageRecord, RegionRecord
 

@@ -12,9 +12,8 @@ from ocr_data.sources.teachers.page_labels import PageReadings
 from ocr_data.sources.teachers.readings import Failed, Reading, reading_of_mineru, reading_of_record
 from ocr_data.units.staging import file_stamp
 from ocr_schema import StoreError
-from ocr_schema.configs.source import ParseConfig
-from ocr_schema.images.decode import PageDecoder
-from ocr_schema.images.headers import PageImage, read_page_file
+from ocr_schema.configs import ParseConfig
+from ocr_schema.images import PageDecoder, PageImage, read_page_file
 from ocr_schema.parsed import lines_with_offsets, page_in
 
 

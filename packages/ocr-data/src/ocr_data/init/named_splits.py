@@ -1,0 +1,55 @@
+"""Find the splits that only a whole dataset shows: folders such as iam_train and iam_test, and lists of names."""
+
+import os
+import re
+from collections.abc import Collection
+from contextlib import suppress
+
+from ocr_data.errors import SampleError
+from ocr_data.init.inventory import Inventory
+from ocr_data.sources.stated_splits import listed_names, names_of
+from ocr_data.sources.upstream_splits import SPLIT_NAMES
+
+_SPLITS = SPLIT_NAMES | {"eval": "val", "evaluation": "val"}
+_ANY_SPLIT = "|".join(sorted(_SPLITS, key=len, reverse=True))
+_SPLIT_WORD = re.compile(rf"(?:(?<![A-Za-z])|(?<=[a-z])(?=[A-Z]))(?i:({_ANY_SPLIT})(?:set|data)?)(?![a-z])")
+
+
+def find_splits(
+    inventory: Inventory, images: Collection[str], known: Collection[str], encoding: str | None
+) -> dict[str, list[str]]:
+    """Return a config's `splits` for the images that have none. `known` are the splits of the others."""
+    return _by_folder(images, known) or _by_list(inventory, images, encoding)
+
+
+def _by_folder(images: Collection[str], known: Collection[str]) -> dict[str, list[str]]:
+    """`blood_test` alone is no split, but it is one beside `blood_train`."""
+    families: dict[str, dict[str, str]] = {}
+    for step in sorted({step for folder in set(map(os.path.dirname, images)) for step in folder.split("/")}):
+        if word := _SPLIT_WORD.search(step := re.sub(r"\d{3,}", "*", step)):
+            families.setdefault((step[: word.start(1)] + step[word.end(1) :]).lower(), {})[step] = _SPLITS[
+                word[1].lower()
+            ]
+    splits: dict[str, list[str]] = {}
+    for rest, steps in families.items():
+        if len({*steps.values(), *(() if rest else known)}) > 1:
+            for step, split in steps.items():
+                splits.setdefault(split, []).append(f"**/{step}")
+    return splits
+
+
+def _by_list(inventory: Inventory, images: Collection[str], encoding: str | None) -> dict[str, list[str]]:
+    lists = [
+        (path, _SPLITS[words[0].lower()])
+        for path, why in inventory.left.items()
+        if path.endswith(".txt")
+        and why.reason != "ignored"
+        and len(words := _SPLIT_WORD.findall(os.path.basename(path))) == 1
+    ]
+    names = {name for image in images for name in names_of(image)} if lists else set()
+    splits: dict[str, list[str]] = {}
+    for path, split in lists:
+        with suppress(SampleError):
+            if 2 * len((own := listed_names(inventory.whole(path), encoding)) & names) > len(own):
+                splits.setdefault(split, []).append(path)
+    return splits

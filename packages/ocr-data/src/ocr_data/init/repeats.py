@@ -1,0 +1,105 @@
+"""Where two readings label the same images, leave one if they agree, and ask if they do not."""
+
+import os
+import shlex
+from collections.abc import Iterable
+
+from ocr_data.errors import DataError
+from ocr_data.init.inventory import Inventory, Why
+from ocr_data.init.recognise import Reading
+from ocr_data.init.sources import Source, grouped
+from ocr_data.init.trial import STRAYS, Subject, Transcript
+from ocr_data.sources.files.access import suffix_of
+from ocr_data.sources.rows import SUFFIXES
+
+_RICHEST_FIRST = ("parse", "mineru", "page-xml", "alto", "docling", "label-studio", "paddleocr", "icdar", "hocr")
+
+
+def _preference(source: Source) -> tuple[object, ...]:
+    adapter, suffix = source.reading.adapter, suffix_of(next(iter(source.reading.files), ""))
+    return (
+        _RICHEST_FIRST.index(adapter) if adapter in _RICHEST_FIRST else len(_RICHEST_FIRST),
+        not any(source.trial.documents.values()),
+        -len(source.trial.transcripts),
+        SUFFIXES.index(suffix) if suffix in SUFFIXES else len(SUFFIXES),
+    )
+
+
+def without_repeats(inventory: Inventory, sources: list[Source]) -> list[Source]:
+    """Return those that give something new. Raise `DataError` where two disagree."""
+    chosen: list[Source] = []
+    taken: dict[Subject, tuple[Source, Transcript]] = {}
+    for source in sorted(sources, key=_preference):
+        own = source.trial.transcripts
+        for subject, first, second in source.trial.clashes[:1]:
+            folders = [os.path.relpath(os.path.dirname(one.file), inventory.root) for one in (first, second)]
+            raise _two_readings(
+                len(source.trial.clashes), subject, (first, second), [f"ignore={folder}" for folder in folders]
+            )
+        shared = [subject for subject in own if subject in taken]
+        if clashes := [subject for subject in shared if taken[subject][1].checksum != own[subject].checksum]:
+            other, first = taken[clashes[0]]
+            # Within one source, a few bad rows are for the export to name.
+            is_one_source = len(grouped([other, source], apart_if_overlapping=True)) == 1
+            if not is_one_source or 2 * len(shared) >= min(len(own), len(other.trial.transcripts)):
+                both = first, own[clashes[0]]
+                raise _two_readings(len(clashes), clashes[0], both, _answers(other.reading, source.reading))
+        why = None
+        if own and len(shared) == len(own):
+            why = Why("repeats", f"They are in {taken[shared[0]][1].file}.")
+        elif _is_cut_from(source, chosen):
+            why = Why("cut_from_pages")
+        if why or not source.trial.tasks:
+            _leave(source, inventory, why)
+        else:
+            chosen.append(source)
+            taken |= {subject: (source, transcript) for subject, transcript in own.items() if subject not in taken}
+    return chosen
+
+
+def _is_cut_from(source: Source, chosen: list[Source]) -> bool:
+    """PPOCRLabel's crops would be a second copy of its boxes, and in other splits."""
+    folder, name = os.path.split(next(iter(source.reading.files), ""))
+    return name == "rec_gt.txt" and any(one.reading.files == [os.path.join(folder, "Label.txt")] for one in chosen)
+
+
+def _leave(source: Source, inventory: Inventory, why: Why | None) -> None:
+    trial, start = source.trial, len(inventory.root.rstrip("/")) + 1
+    first_error = Why("malformed", trial.errors[0]) if trial.errors else Why("no_content")
+    for path in source.reading.files:
+        inventory.left[path] = why or trial.left.get(inventory.whole(path), first_error)
+    images = (
+        dict.fromkeys(trial.reached, why)
+        if why
+        else {path: own for path, own in trial.left.items() if own.reason not in STRAYS}
+    )
+    for path, own in images.items():
+        if path.startswith(inventory.root):
+            inventory.left.setdefault(path[start:], own)
+
+
+def _answers(*readings: Reading) -> list[str]:
+    """Return the setting that leaves each out."""
+    extensions = [own for reading in readings for own in reading.keys.get("label_extensions", ())]
+    if len(extensions) == len(readings) and all(len(reading.files) > 1 for reading in readings):
+        return [f"label_extensions={extension}" for extension in reversed(extensions)]
+    return [f"ignore={_pattern_of(reading)}" for reading in readings]
+
+
+def _pattern_of(reading: Reading) -> str:
+    if len(reading.files) == 1:
+        return reading.files[0]
+    name = os.path.basename(reading.files[0])
+    ending = next(iter(reading.keys.get("label_extensions", ())), os.path.splitext(name)[1])
+    folders = {os.path.basename(os.path.dirname(path)) for path in reading.files}
+    return f"**/{folders.pop()}/*{ending}" if len(folders) == 1 and "" not in folders else f"**/*{ending}"
+
+
+def _two_readings(count: int, subject: Subject, both: Iterable[Transcript], answers: Iterable[str]) -> DataError:
+    return DataError(
+        f"There are two readings of this dataset, with different labels for {count:,} images. "
+        f"For {subject[0] or 'one question'}:\n"
+        + "".join(f"  {one.file} gives {one.start!r}\n" for one in both)
+        + "Which is meant? To leave out the first or the second, add:\n"
+        + "\n".join(f"  --set {shlex.quote(answer)}" for answer in answers)
+    )

@@ -1,1 +1,0 @@
-"""Look at data: a page of samples, and one row's lineage."""

@@ -1,1 +1,0 @@
-"""Looking at what is stored: checks, the reward smoke test, and status."""

@@ -1,0 +1,1 @@
+"""Which records of the store a view takes."""

@@ -1,0 +1,123 @@
+"""From a model's scored answers, find the records that it can still learn from."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ocr_data.predictions import refuse_newer_scores
+from ocr_data.units.workers import Workers, map_units
+from ocr_data.views.selection.records import Lesson, Selection
+from ocr_schema import ConfigError
+from ocr_schema.configs import ScoreFilter
+from ocr_schema.profiles import MEDIA_TOKENS
+
+_COLUMNS = ("canonical_record_id", "prediction", "score", "finish_reason")
+_REMEDY = "Give the scored Parquet file that `ocr-data score-predictions` writes."
+_NOISE = 1e-9
+_IS_SCORED = pl.col("score").is_not_null() & pl.col("score").is_not_nan()  # a failed request says nothing of the model
+
+
+def apply_scores(
+    selections: list[Selection],
+    scores: ScoreFilter,
+    workers: Workers,
+    chat_tokens: Sequence[str],
+    *,
+    keep_answers: bool,
+) -> list[Selection]:
+    lessons, scored = _read_lessons(scores, chat_tokens, keep_answers), list(selections)
+    for at, record_ids in map_units(workers, _record_ids, enumerate(selections), total=len(selections), step="scores"):
+        scored[at] = replace(selections[at], scored={id_: lessons[id_] for id_ in record_ids if id_ in lessons})
+    if selections and not any(selection.scored for selection in scored):
+        raise ConfigError(f"scores.file: {scores.file} scores no record of this view. Include the scored view's rows.")
+    return scored
+
+
+def with_mean_scores(selections: list[Selection], file: Path, workers: Workers) -> list[Selection]:
+    with _scored_file(file, "score_file") as answers:
+        means = answers.filter(_IS_SCORED).group_by("canonical_record_id").agg(pl.col("score").mean().round(9))
+        scores, scored = dict(means.collect().iter_rows()), list(selections)
+    for at, record_ids in map_units(workers, _all_ids, enumerate(selections), total=len(selections), step="scores"):
+        scored[at] = replace(selections[at], mean_scores={id_: scores[id_] for id_ in record_ids if id_ in scores})
+    if selections and not any(selection.mean_scores for selection in scored):
+        raise ConfigError(f"score_file: {file} scores no record of this view. Include the scored view's rows.")
+    return scored
+
+
+def scores_digest(path: Path, key: str = "scores.file") -> str:
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise ConfigError(f"{key}: cannot read {path}: {error.strerror}. {_REMEDY}") from None
+
+
+def _record_ids(job: tuple[int, Selection]) -> tuple[int, list[str]]:
+    at, selection = job
+    return at, sorted(selection.records().select("record_id").collect().to_series())
+
+
+def _all_ids(job: tuple[int, Selection]) -> tuple[int, list[str]]:
+    at, selection = job
+    return at, sorted(selection.all_records().select("record_id").collect().to_series())
+
+
+@contextmanager
+def _scored_file(file: Path, key: str) -> Iterator[pl.LazyFrame]:
+    try:
+        refuse_newer_scores(file, pq.read_schema(file))
+        answers = pl.scan_parquet(file, glob=False, hive_partitioning=False)
+        if missing := [name for name in _COLUMNS if name not in answers.collect_schema()]:
+            raise ConfigError(f"{key}: {file} has no column {missing[0]!r}. {_REMEDY}")
+        yield answers
+    except (OSError, pa.ArrowException, pl.exceptions.PolarsError) as error:
+        raise ConfigError(f"{key}: cannot read {file} ({str(error)[:200]}). {_REMEDY}") from None
+
+
+def _read_lessons(scores: ScoreFilter, chat_tokens: Sequence[str], keep_answers: bool) -> dict[str, Lesson | None]:
+    with _scored_file(scores.file, "scores.file") as answers:
+        extremes = _extremes(answers, chat_tokens, keep_answers).collect()
+    against_label = scores.pair == "label_worst"
+    if not against_label and extremes["answers"].max() == 1:
+        raise ConfigError(
+            f"scores.file: {scores.file} has one answer to each row, so there is nothing to compare. "
+            "Sample with `ocr-train evaluate --samples 4`, or set `pair: label_worst`."
+        )
+    lessons: dict[str, Lesson | None] = {}
+    for record_id, _, highest, lowest, best, worst in extremes.iter_rows():
+        highest, best = (1.0, None) if against_label else (highest, best)
+        teaches = highest is not None and highest - lowest > scores.min_margin + _NOISE
+        lessons[record_id] = Lesson(best, worst) if teaches else None
+    return lessons
+
+
+def _extremes(answers: pl.LazyFrame, chat_tokens: Sequence[str], keep_answers: bool) -> pl.LazyFrame:
+    """Return each record's number of answers, its highest and lowest score, and the answers that got them."""
+    score, text = pl.col("score"), pl.col("prediction")
+    answers = answers.filter(_IS_SCORED)
+    is_fit = pl.lit(True) | score.is_null()
+    if keep_answers:
+        answers = answers.filter(~text.str.contains_any([*MEDIA_TOKENS, *chat_tokens]))
+        # Preferring an answer that was cut off would teach the model to stop there.
+        is_fit = pl.col("finish_reason").cast(pl.String).ne_missing("length")
+        if "keeps_format" in answers.collect_schema():  # an evaluation forgives a broken format, and training must not
+            is_fit &= pl.col("keeps_format").ne_missing(False)
+    else:
+        answers = answers.with_columns(prediction=pl.lit(""))
+    return (
+        answers.sort("score", "prediction")
+        .group_by("canonical_record_id")
+        .agg(
+            answers=pl.len(),
+            highest=score.filter(is_fit).last(),
+            lowest=score.first(),
+            best=text.filter(is_fit).last(),
+            worst=text.first(),
+        )
+    )

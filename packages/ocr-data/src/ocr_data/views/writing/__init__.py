@@ -1,0 +1,1 @@
+"""Cut the rows' images, and write the rows as Parquet shards."""
