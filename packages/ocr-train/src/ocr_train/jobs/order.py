@@ -19,9 +19,9 @@ _MOST_CHARACTERS = 120_000
 
 class Sync(ClosedModel):
     view: str
-    """A view's folder or s3:// address."""
+    """The folder or `s3://` address of the view to copy."""
     to: str
-    """The folder that the run's data files are in."""
+    """The folder on the nodes that receives the copy. The run's data files should be in it."""
 
 
 class Order(ClosedModel):

@@ -11,20 +11,20 @@ PreferenceLoss = Literal["dpo", "dpo_norm", "simpo"]
 
 
 class DpoRun(SftRun):
-    """Preference tuning on VERL's SFT trainer. A row is a pair of answers, and batch sizes count pairs."""
+    """The settings of preference tuning. A row holds a chosen and a rejected response, and batch sizes count pairs."""
 
     method = "dpo"
 
     dpo_loss: Annotated[PreferenceLoss, Env("DPO_LOSS"), Verl("+dpo.loss")] = "dpo"
-    """`dpo_norm` divides each answer's log-ratio by its length. `simpo` does so too, and has no reference."""
+    """The loss. `dpo_norm` divides log-ratios by response length. So does `simpo`, with no reference model."""
     dpo_beta: Annotated[PositiveFloat | None, Env("DPO_BETA"), Verl("+dpo.beta")] = None
-    """Unset, it is 0.1 for `dpo`, 5 for `dpo_norm` and 2 for `simpo`."""
+    """The scale of the implicit rewards. By default, it is 0.1 for `dpo`, 5 for `dpo_norm` and 2 for `simpo`."""
     simpo_margin: Annotated[NonNegativeFloat | None, Env("SIMPO_MARGIN"), Verl("+dpo.target_margin")] = None
-    """By how much the chosen answer's reward should lead. Unset, it is half of `dpo_beta`."""
+    """SimPO's target margin between the chosen and the rejected reward. By default, it is half of `dpo_beta`."""
     sft_weight: Annotated[NonNegativeFloat, Env("SFT_WEIGHT"), Verl("+dpo.sft_weight")] = 0
-    """Of the chosen answer's mean loss per token, which is added."""
+    """The weight of an added SFT loss: the mean loss per token of the chosen response."""
     cache_only: Annotated[bool, Env("CACHE_ONLY"), Verl("+dpo.cache_only")] = False
-    """Cache the reference's log-probabilities, and stop."""
+    """Compute and cache the reference model's log-probabilities, and then stop."""
 
     @property
     def has_reference(self) -> bool:

@@ -21,91 +21,105 @@ _REF = "actor_rollout_ref.ref"
 
 
 class GrpoRun(Run):
-    """GRPO with VERL's PPO entry point on Ray."""
+    """The settings of GRPO (reinforcement learning from rewards), which runs VERL's PPO trainer on Ray."""
 
     method = "grpo"
 
     mini_batch_size: Annotated[Limit, Env("PPO_MINI_BATCH_SIZE"), Verl(f"{_ACTOR}.ppo_mini_batch_size")] = None
-    """Prompts in one update of the weights. Unset or larger, it is `batch_size`."""
+    """The number of prompts in one optimizer update. It is at most `batch_size`, which it is when unset."""
     micro_batch_size: Annotated[
         PositiveInt, Env("PPO_MICRO_BATCH_SIZE_PER_GPU"), Verl(f"{_ACTOR}.ppo_micro_batch_size_per_gpu")
     ]
-    """Answers in one forward pass of one device."""
+    """The number of responses in one forward pass of one device."""
     log_prob_micro_batch_size: Annotated[
         PositiveInt,
         Env("ROLLOUT_LOG_PROB_MICRO_BATCH_SIZE_PER_GPU"),
         Verl(f"{_ROLLOUT}.log_prob_micro_batch_size_per_gpu"),
     ] = 1
+    """The number of responses in one forward pass that computes the policy's log-probabilities."""
     ref_micro_batch_size: Annotated[
         PositiveInt, Env("REF_LOG_PROB_MICRO_BATCH_SIZE_PER_GPU"), Verl(f"{_REF}.log_prob_micro_batch_size_per_gpu")
     ] = 1
+    """The number of responses in one forward pass of the reference model."""
     packing: Annotated[bool | None, Env("ACTOR_USE_DYNAMIC_BSZ"), Verl(f"{_ACTOR}.use_dynamic_bsz")] = None
-    """Fill each pass up to `max_tokens_per_device`."""
+    """Fill each micro-batch up to `max_tokens_per_device`."""
     max_tokens_per_device: Annotated[
         PositiveInt | None, Env("ACTOR_PPO_MAX_TOKEN_LEN_PER_GPU"), Verl(f"{_ACTOR}.ppo_max_token_len_per_gpu")
     ] = None
-    """Unset, it is 16384, or a prompt and its answer if that is more."""
+    """The token limit of a packed micro-batch. By default, it is 16384, or a prompt and response if more."""
     max_prompt_tokens: Annotated[PositiveInt, Env("MAX_PROMPT_LENGTH"), Verl("data.max_prompt_length")]
-    """Image tokens included. A page can take over 1,000."""
+    """The token limit of a prompt, including its image tokens. A page can take over 1,000."""
     max_answer_tokens: Annotated[PositiveInt, Env("MAX_RESPONSE_LENGTH"), Verl("data.max_response_length")]
+    """The token limit of a sampled response. A longer response is cut off."""
     save_every_steps: Annotated[Limit, Env("SAVE_FREQ"), Verl("trainer.save_freq")]
-    """The last step is saved in any case."""
+    """The number of steps between checkpoints. The last step is always saved."""
     validate_every_steps: Annotated[Limit, Env("TEST_FREQ"), Verl("trainer.test_freq")]
-    """The last step is validated in any case."""
+    """The number of steps between validations. The last step is always validated."""
     logged_answers: Annotated[NonNegativeInt, Env("LOG_VAL_GENERATIONS"), Verl("trainer.log_val_generations")] = 8
-    """Of each validation."""
+    """The number of responses of each validation that are logged as examples."""
 
     group_size: Annotated[int, Field(ge=2), Env("ROLLOUT_N"), Verl(f"{_ROLLOUT}.n")]
-    """Answers sampled for each prompt."""
+    """The number of responses sampled for each prompt."""
     temperature: Annotated[PositiveFloat, Env("ROLLOUT_TEMPERATURE"), Verl(f"{_ROLLOUT}.temperature")] = 1.0
+    """The temperature at which responses are sampled."""
     drop_flat_groups: Annotated[bool, Env("DROP_FLAT_GROUPS")] = False
-    """Draw other prompts in the place of those whose answers all have the same reward."""
+    """Replace the prompts whose responses all have the same reward, since they give no gradient."""
     kl_coefficient: Annotated[NonNegativeFloat, Env("KL_LOSS_COEF"), Verl(f"{_ACTOR}.kl_loss_coef")]
-    """With 0, no reference model is loaded."""
+    """The weight of the KL loss against the reference model. With 0, no reference model is loaded."""
     clip_range: Annotated[PositiveFloat, Env("CLIP_RATIO"), Verl(f"{_ACTOR}.clip_ratio_low")] = 0.2
+    """How far below 1 a token's probability ratio may go before PPO clips it."""
     clip_range_high: Annotated[PositiveFloat | None, Env("CLIP_RATIO_HIGH"), Verl(f"{_ACTOR}.clip_ratio_high")] = None
-    """Unset, it is `clip_range`."""
+    """How far above 1 a token's probability ratio may go. By default, it equals `clip_range`."""
     loss_aggregation: Annotated[
         Literal["token-mean", "seq-mean-token-sum", "seq-mean-token-mean", "seq-mean-token-sum-norm"],
         Env("LOSS_AGG_MODE"),
         Verl(f"{_ACTOR}.loss_agg_mode"),
     ] = "token-mean"
+    """How the losses of single tokens are averaged into the loss of a batch."""
     entropy_checkpointing: Annotated[
         bool, Env("ACTOR_ENTROPY_CHECKPOINTING"), Verl(f"{_ACTOR}.entropy_checkpointing", "fsdp2")
     ] = False
+    """Recompute the policy's entropy in the backward pass, to save memory. Only FSDP2 supports it."""
     entropy_chunking: Annotated[
         bool, Env("ACTOR_ENTROPY_FROM_LOGITS_WITH_CHUNKING"), Verl(f"{_ACTOR}.entropy_from_logits_with_chunking")
     ] = False
+    """Compute the policy's entropy for a few tokens at a time, to save memory."""
     ref_entropy_checkpointing: Annotated[
         bool, Env("REF_ENTROPY_CHECKPOINTING"), Verl(f"{_REF}.entropy_checkpointing", "fsdp2")
     ] = False
+    """Apply `entropy_checkpointing` to the reference model."""
     ref_entropy_chunking: Annotated[
         bool, Env("REF_ENTROPY_FROM_LOGITS_WITH_CHUNKING"), Verl(f"{_REF}.entropy_from_logits_with_chunking")
     ] = False
+    """Apply `entropy_chunking` to the reference model."""
 
     rollout_memory: Annotated[
         float, Field(gt=0, lt=1), Env("ROLLOUT_GPU_MEMORY_UTILIZATION"), Verl(f"{_ROLLOUT}.gpu_memory_utilization")
     ] = 0.5
-    """The share of a device's memory that vLLM takes."""
+    """The fraction of a device's memory that vLLM takes."""
     rollout_tensor_parallel_size: Annotated[
         PositiveInt, Env("ROLLOUT_TP_SIZE"), Verl(f"{_ROLLOUT}.tensor_model_parallel_size")
     ] = 1
+    """The number of devices that one vLLM engine is split over."""
     rollout_max_sequences: Annotated[PositiveInt, Env("ROLLOUT_MAX_NUM_SEQS"), Verl(f"{_ROLLOUT}.max_num_seqs")] = 128
+    """The most responses that one vLLM engine generates at once."""
     rollout_max_batched_tokens: Annotated[
         PositiveInt, Env("ROLLOUT_MAX_NUM_BATCHED_TOKENS"), Verl(f"{_ROLLOUT}.max_num_batched_tokens")
     ] = 8192
+    """The most tokens that one vLLM engine processes in one forward pass."""
     rollout_eager: Annotated[bool, Env("ROLLOUT_ENFORCE_EAGER"), Verl(f"{_ROLLOUT}.enforce_eager")] = False
+    """Run vLLM in eager mode, without captured graphs. It starts sooner, and generates more slowly."""
     rollout_graph_mode: Annotated[
         Literal["NONE", "PIECEWISE", "FULL", "FULL_DECODE_ONLY", "FULL_AND_PIECEWISE"] | None,
         Env("ROLLOUT_CUDAGRAPH_MODE"),
     ] = None
-    """Unset, as it is off an NPU, VERL chooses."""
+    """vLLM's `cudagraph_mode`. Only the NPU recipes set it; when it is unset, VERL chooses."""
     ascend_tuning: Annotated[bool, Env("ENABLE_ASCEND_PERF_ENV")] = False
-    """Adds CPU affinity, a deeper task queue, reuse of memory between streams, and HCCL on the vector cores."""
+    """On an NPU, use CPU affinity, a deeper task queue, memory reuse between streams and HCCL on vector cores."""
     disable_flashcomm_for_tp1: Annotated[bool, Env("DISABLE_FLASHCOMM_FOR_TP1")] = True
-    """FlashComm fails with one tensor-parallel rank."""
+    """On an NPU, turn FlashComm off when `rollout_tensor_parallel_size` is 1, where it fails."""
     node_wait_seconds: Annotated[PositiveFloat, Env("NODE_WAIT_SECONDS")] = 600
-    """How long to wait for the nodes of an existing Ray cluster."""
+    """How many seconds to wait for the nodes of an existing Ray cluster."""
 
     @property
     def packs(self) -> bool:

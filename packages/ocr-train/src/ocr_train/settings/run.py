@@ -55,171 +55,191 @@ class Run(ClosedModel):
     _origins: dict[str, str] = PrivateAttr(default_factory=dict)
 
     model_path: Annotated[ModelLocation, Env("MODEL_PATH"), Verl("{model}.path")]
-    """A Hugging Face folder, a Hub id, or a recorded step such as `NAME:best`."""
+    """The model to train: a Hugging Face folder, a Hub id, or a recorded checkpoint such as `NAME:best`."""
     random_weights: Annotated[bool, Env("RANDOM_WEIGHTS")] = False
-    """Take only the config and the processor from `model_path`, and draw the weights from `seed`."""
+    """Start from random weights, drawn from `seed`. Only the config and processor of `model_path` are used."""
     trust_remote_code: Annotated[bool, Env("TRUST_REMOTE_CODE"), Verl("{model}.trust_remote_code")] = False
+    """Allow the Python code in the model's folder to run."""
     freeze_vision_tower: Annotated[bool, Env("FREEZE_VISION_TOWER")] = False
-    """Freezes the projector too."""
+    """Keep the weights of the vision tower and its projector unchanged."""
     lora_rank: Annotated[
         NonNegativeInt, Env("LORA_RANK"), Verl("{model}.lora_rank", "fsdp2"), Verl("{model}.lora.rank", "megatron")
     ] = 0
-    """0 trains all the weights."""
+    """The rank of the LoRA adapters. With 0, there are no adapters and all weights are trained."""
     lora_alpha: Annotated[
         PositiveInt, Env("LORA_ALPHA"), Verl("{model}.lora_alpha", "fsdp2"), Verl("{model}.lora.alpha", "megatron")
     ] = 16
+    """LoRA scales each adapter's output by this value divided by `lora_rank`."""
     lora_targets: Annotated[tuple[Text, ...], Words, Env("LORA_TARGET_MODULES")] = ()
-    """Names of modules. Unset, every linear layer gets an adapter."""
+    """The names of the modules that get a LoRA adapter. By default, every linear layer gets one."""
 
     train_files: Annotated[DataFiles, Field(min_length=1), Env("TRAIN_FILE", "TRAIN_FILES"), Verl("data.train_files")]
-    """Parquet files, folders of them, patterns, or split folders of a view."""
+    """The training data: split folders of views, Parquet files, folders of Parquet files, or glob patterns."""
     val_files: Annotated[DataFiles, Env("VAL_FILE", "VAL_FILES"), Verl("data.val_files")] = ()
-    """The same, for validation. GRPO requires it unless `use_validation` is off."""
+    """The validation data, given like `train_files`. GRPO requires it unless `use_validation` is off."""
     max_train_rows: Annotated[Limit, Env("TRAIN_MAX_SAMPLES"), Verl("data.train_max_samples", unset=-1)] = None
-    """A sample drawn from `seed`."""
+    """Train on a random sample of this many rows, drawn from `seed`. By default, all rows are used."""
     max_val_rows: Annotated[Limit, Env("VAL_MAX_SAMPLES"), Verl("data.val_max_samples", unset=-1)] = None
-    """The same, for validation."""
+    """Validate on a sample of this many rows. By default, all rows are used."""
     overlong_rows: Annotated[Literal["refuse", "drop"], Env("OVERLONG_ROWS")] = "refuse"
-    """A row is never cut."""
+    """Whether a row over the token limit stops the run, or is dropped and listed. Rows are never truncated."""
     use_ocr_dataset: Annotated[bool, Env("USE_OCR_DATASET")] = True
-    """Off, VERL's own dataset reads the files."""
+    """Load rows with the toolkit's dataset class. When this is off, VERL's own class reads the files."""
     data_workers: Annotated[NonNegativeInt, Env("DATA_NUM_WORKERS"), Verl("{workers}")] = 8
-    """Processes that load rows."""
+    """The number of processes that load rows. With 0, the trainer loads them itself."""
     augment: Annotated[tuple[Augmentation, ...], Words, Env("AUGMENT")] = ()
-    """Presets of damage for training images. A damaged row gets one of them, anew in each epoch."""
+    """The augmentation presets for training images. An augmented row gets one of them, drawn anew each epoch."""
     augment_probability: Annotated[Share, Env("AUGMENT_PROBABILITY")] = 0.5
-    """The share of the rows that are damaged."""
+    """The fraction of the training rows that are augmented."""
 
     recipe: Annotated[str, Env("RECIPE")] = "fsdp2"
-    """`fsdp2`, `megatron` or, for GRPO, `ocr` or `small`."""
+    """The set of defaults to start from: `fsdp2`, `megatron` or, for GRPO only, `ocr` or `small`."""
     device: Device
+    """The kind of device to train on. `cpu` is for smoke runs and small models."""
     nnodes: Annotated[PositiveInt, Env("NNODES"), Verl("trainer.nnodes")] = 1
+    """The number of nodes (machines) that train."""
     devices_per_node: Annotated[PositiveInt, Env("NPUS_PER_NODE"), Verl("trainer.n_gpus_per_node")]
+    """The number of NPUs or GPUs on each node."""
     ray_address: Annotated[Text | None, Env("RAY_ADDRESS")] = None
-    """The Ray cluster that GRPO joins. SFT runs under torchrun and has no use for it."""
+    """The address of the Ray cluster that GRPO joins. SFT and DPO run under torchrun, and ignore it."""
     network_interface: Annotated[Text | None, Env("TRAIN_IFACE")] = None
-    """The host's card, for Gloo and for HCCL or NCCL."""
+    """The network interface, such as `eth0`, that Gloo and HCCL or NCCL use."""
     shard_size: Annotated[Limit, Env("FSDP_SIZE"), Verl("{engine}.fsdp_size", "fsdp2", unset=-1)] = None
-    """The devices that share one copy of the weights. Unset, all of them. FSDP2 only."""
+    """The number of devices that share one copy of the weights in FSDP2. By default, all of them do."""
     sequence_parallel_size: Annotated[
         PositiveInt,
         Env("SP_SIZE"),
         Verl("{sequence}.ulysses_sequence_parallel_size", "fsdp2"),
         Verl("{engine}.context_parallel_size", "megatron"),
     ] = 1
-    """Ulysses on FSDP2, and context parallelism on Megatron."""
+    """The number of devices that share a sequence (Ulysses on FSDP2, context parallelism on Megatron)."""
     tensor_parallel_size: Annotated[
         PositiveInt, Env("TP_SIZE"), Verl("{engine}.tensor_model_parallel_size", "megatron")
     ] = 1
-    """Megatron only."""
+    """The number of devices that each layer is split over. Only Megatron supports it."""
     pipeline_parallel_size: Annotated[
         PositiveInt, Env("PP_SIZE"), Verl("{engine}.pipeline_model_parallel_size", "megatron")
     ] = 1
-    """Megatron only."""
+    """The number of pipeline stages that the layers are divided into. Only Megatron supports it."""
     precision: Annotated[Literal["bf16", "fp16", "fp32"], Env("PRECISION")] = "bf16"
-    """Of the forward and backward passes, and `fp32` only on a CPU. The optimiser's copy of the weights is fp32."""
+    """The precision of the forward and backward passes. Only a CPU takes `fp32`. The optimizer keeps fp32 weights."""
     gradient_checkpointing: Annotated[
         bool, Env("GRADIENT_CHECKPOINTING"), Verl("{model}.enable_gradient_checkpointing")
     ] = True
+    """Recompute activations in the backward pass. This saves memory and costs time."""
     remove_padding: Annotated[bool, Env("USE_REMOVE_PADDING"), Verl("{model}.use_remove_padding")] = True
-    """Join the rows of a pass into one sequence. On CUDA that needs flash-attn; off, torch's attention is used."""
+    """Join a micro-batch's rows into one sequence. On CUDA, this needs flash-attn; padded rows do not."""
     torch_compile: Annotated[bool, Env("USE_TORCH_COMPILE"), Verl("{engine}.use_torch_compile", "fsdp2")] = False
-    """VERL compiles only its entropy function."""
+    """Use `torch.compile`. VERL compiles only its entropy function."""
     offload_weights: Annotated[bool, Env("PARAM_OFFLOAD"), Verl("{engine}.param_offload")] = False
+    """Move the weights to the host's memory while they are not in use."""
     offload_optimizer: Annotated[bool, Env("OPTIMIZER_OFFLOAD"), Verl("{engine}.optimizer_offload")] = False
+    """Move the optimizer's state to the host's memory while it is not in use."""
     jemalloc: Annotated[bool, Env("ENABLE_JEMALLOC")] = False
-    """Preload jemalloc."""
+    """Preload the jemalloc memory allocator into the trainer."""
 
     seed: Annotated[int, Field(ge=0, lt=2**31), Env("SEED"), Verl("{seed}")] = 0
-    """Sets the order of rows (a mixture's from its second epoch), a cap's sample, new weights and GRPO's sampling."""
+    """The seed for shuffling (a mixture only from its second epoch), row samples, new weights and GRPO's sampling."""
     epochs: Annotated[PositiveInt | None, Env("TOTAL_EPOCHS"), Verl("trainer.total_epochs")] = None
-    """Unset, it is one, or as many as `steps` needs."""
+    """The number of passes over the training data. By default, it is one, or as many as `steps` needs."""
     steps: Annotated[Limit, Env("TOTAL_TRAINING_STEPS"), Verl("trainer.total_training_steps")] = None
+    """The number of training steps. By default, `epochs` decides it."""
     batch_size: Annotated[PositiveInt, Env("TRAIN_BATCH_SIZE", "GLOBAL_BATCH_SIZE"), Verl("data.train_batch_size")]
-    """Rows in a step, over all devices. A row is a prompt in GRPO, and a pair in DPO."""
+    """The number of rows in one step, over all devices. A row is a prompt in GRPO, and a pair in DPO."""
     micro_batch_size: PositiveInt
     accumulation_steps: Annotated[PositiveInt | None, Env("GRADIENT_ACCUMULATION_STEPS")] = None
-    """Passes in an update. It takes the place of `micro_batch_size`."""
+    """The number of micro-batches in one optimizer update. When set, it replaces `micro_batch_size`."""
     packing: bool | None = None
     max_tokens_per_device: PositiveInt | None = None
     fill_passes: Annotated[bool, Env("FILL_PASSES")] = False
-    """A pass of one row takes more, within the memory of one long row. Off if you set such a size of 1."""
+    """Add rows to a one-row micro-batch, up to the memory of one long row. It is off if you set a size of 1."""
     encode_images_once: Annotated[bool, Env("ENCODE_IMAGES_ONCE")] = True
-    """Rows with the same image share its features, and those of a frozen tower are kept."""
+    """Encode an image once for all rows that show it, and cache the features of a frozen vision tower."""
     image_cache_gib: Annotated[NonNegativeFloat, Env("IMAGE_CACHE_GIB")] = 64
-    """The most that a frozen tower's features take in `ckpts_dir`, for later epochs. Never over a tenth of the room."""
+    """The most GiB of `ckpts_dir` for a frozen tower's cached features, up to a tenth of the free space."""
     trained_logits_only: Annotated[bool, Env("TRAINED_LOGITS_ONLY")] = False
-    """Compute the output layer only for the answers' tokens. Off with a trainer or an `external_lib` of your own."""
+    """Compute logits only for response tokens. It is off with your own trainer or `external_lib`."""
     lean_tower: Annotated[bool, Env("LEAN_TOWER")] = True
-    """Fewer kernels for the patch embedding and the activation of Qwen's vision towers."""
+    """Use fewer kernels for the patch embedding and the activation of Qwen's vision towers."""
 
     optimizer: Annotated[Literal["adamw", "adamw_8bit"], Env("OPTIMIZER")] = "adamw"
-    """`adamw_8bit` is torchao's, and is refused except on CUDA with FSDP2."""
+    """The optimizer. `adamw_8bit` comes from torchao, and works only on CUDA with FSDP2."""
     fused_optimizer: Annotated[bool, Env("FUSED_OPTIMIZER")] = True
-    """AdamW in one kernel, where torch has one: with FSDP2 on CUDA or a CPU, and not with `fp16`."""
+    """Run AdamW as one kernel where torch can: with FSDP2 on CUDA or a CPU, and not with `fp16`."""
     learning_rate: Annotated[PositiveFloat, Env("LR"), Verl("{optim}.lr")]
+    """The learning rate that the schedule reaches after the warm-up."""
     schedule: Annotated[
         Literal["constant", "cosine"],
         Env("LR_SCHEDULER"),
         Verl("{optim}.lr_scheduler_type", "fsdp2"),
         Verl("{optim}.lr_decay_style", "megatron"),
     ]
+    """How the learning rate changes after the warm-up."""
     warmup_ratio: Annotated[Share, Env("WARMUP_RATIO"), Verl("{optim}.lr_warmup_steps_ratio")]
+    """The fraction of the steps over which the learning rate rises from 0."""
     weight_decay: Annotated[NonNegativeFloat, Env("WEIGHT_DECAY"), Verl("{optim}.weight_decay")] = 0.01
+    """The weight decay of AdamW."""
     betas: Annotated[tuple[Share, Share], Words, Env("ADAM_BETAS"), Verl("{optim}.betas")]
+    """The two beta coefficients of AdamW."""
     max_grad_norm: Annotated[PositiveFloat, Env("CLIP_GRAD"), Verl("{optim}.clip_grad")] = 1.0
+    """Gradients are clipped to this norm."""
 
     ckpts_dir: Annotated[Location, Env("CKPTS_DIR", "CKPT_DIR"), Verl("trainer.default_local_dir")]
-    """Receives the checkpoints and the run record. A run resumes from the last checkpoint in it."""
+    """The folder for the checkpoints and the run record. A run resumes from the last checkpoint in it."""
     max_checkpoints: Annotated[Limit, Env("MAX_CKPT_TO_KEEP"), Verl("{keep}")] = None
-    """Unset, all are kept."""
+    """The number of recent checkpoints to keep. By default, all are kept."""
     resume_mode: Annotated[
         Literal["auto", "disable", "resume_path"], Env("RESUME_MODE"), Verl("trainer.resume_mode")
     ] = "auto"
+    """`auto` resumes from the last checkpoint, `resume_path` from `resume_from`, and `disable` starts anew."""
     resume_from: Annotated[Location | None, Env("RESUME_FROM_PATH"), Verl("trainer.resume_from_path")] = None
     """A `global_step_N` folder to start from. Once the run has saved a step of its own, it resumes from that."""
     use_validation: Annotated[bool, Env("USE_VALIDATION")] = True
+    """Validate on `val_files` during training."""
     validate_first: Annotated[bool, Env("VAL_BEFORE_TRAIN"), Verl("++trainer.val_before_train")]
-    """Validate before the first step."""
+    """Validate once before the first step."""
     validate_only: Annotated[bool, Env("VALIDATE_ONLY"), Verl("++trainer.val_only")] = False
-    """Validate the last checkpoint, or else the model, and train nothing."""
+    """Validate the last checkpoint (or the model, if there is none), and train nothing."""
 
     loggers: Annotated[tuple[Logger, ...], Words, Env("TRAINER_LOGGER"), Verl("trainer.logger")] = ("console", "wandb")
-    """`metrics.jsonl` is written in any case."""
+    """The services that receive the metrics. The file `metrics.jsonl` is always written."""
     wandb_project: Annotated[Text, Env("WANDB_PROJECT", "PROJECT_NAME"), Verl("trainer.project_name")] = (
         "ocr-vlm-training"
     )
+    """The W&B project that the run is logged to."""
     wandb_entity: Annotated[Text | None, Env("WANDB_ENTITY")] = None
+    """The W&B team or user that owns the project. By default, W&B chooses it."""
     run_name: Annotated[Text | None, Env("EXPERIMENT_NAME"), Verl("trainer.experiment_name")] = None
-    """Unset, it is the name of `ckpts_dir`."""
+    """The name of the run, in W&B and in checkpoint records. By default, it is the name of `ckpts_dir`."""
     profile_steps: Annotated[tuple[PositiveInt, ...], Field(max_length=2), Words, Env("PROFILE_STEPS")] = ()
-    """One step, or the first and the last, to trace on rank 0 into the launch's `profile/`."""
+    """One step, or a first and a last step, to profile on rank 0. Traces go to the launch's `profile/`."""
 
     export_dir: Annotated[Location | None, Env("EXPORT_DIR")] = None
-    """Receives the last step as a Hugging Face folder."""
+    """After training, export the last checkpoint to this folder as a Hugging Face model."""
     evaluate_view: Annotated[ViewLocation | None, Env("EVAL_VIEW")] = None
-    """The last step is scored on it."""
+    """After training, score the last checkpoint on this view."""
     evaluate_split: Annotated[Literal["train", "val", "test"], Env("EVAL_SPLIT")] = "test"
+    """The split of `evaluate_view` that is scored."""
     max_evaluate_rows: Annotated[Limit, Env("EVAL_MAX_SAMPLES")] = None
-    """Unset, the whole split is scored."""
+    """The number of rows of `evaluate_view` to score. By default, the whole split is scored."""
     push_to: Annotated[Text | None, Env("PUSH_TO")] = None
-    """`hf://OWNER/NAME[@BRANCH]` or `s3://BUCKET/PREFIX`, for the last step's export."""
+    """After training, upload the exported model to `hf://OWNER/NAME[@BRANCH]` or `s3://BUCKET/PREFIX`."""
 
     check_rows: Annotated[bool, Env("CHECK_ROWS", "VALIDATE_GRPO_VIEW")] = True
-    """Off, `check` reads no row."""
+    """Read the rows in the preflight check. When this is off, the check reads no row."""
     check_rows_per_file: Annotated[Limit, Env("CHECK_ROWS_PER_FILE", "VALIDATE_GRPO_MAX_ROWS_PER_FILE")] = None
-    """Unset, `check` reads every row."""
+    """The number of rows of each file that the preflight check reads. By default, it reads all."""
     device_memory: Annotated[DeviceOrSize | None, Env("DEVICE_MEMORY")] = None
-    """A device such as `910b` or `h100`, or a size such as `48GiB`. `check` estimates whether the run fits it."""
+    """A device (`910b`, `h100`) or a size (`48GiB`). The preflight check estimates whether the run fits it."""
     allow: Annotated[tuple[Check, ...], Words, Env("ALLOW_CHECKS")] = ()
-    """The checks whose errors count as warnings."""
+    """The preflight checks whose errors count only as warnings."""
 
     entry_point: Annotated[EntryPoint | None, Env("ENTRY_POINT")] = None
-    """A script or module that runs in the place of VERL's trainer, with the same arguments."""
+    """A script or module that runs instead of VERL's trainer, with the same arguments."""
     project_root: Annotated[Location | None, Env("PROJECT_ROOT")] = None
-    """Goes first on `PYTHONPATH`, for the user's own trainer, dataset or reward."""
+    """A folder that goes first on `PYTHONPATH`, for your own trainer, dataset or reward."""
     overrides: tuple[str, ...] = ()
-    """Hydra overrides of the VERL keys that have no setting here, passed on as written."""
+    """Hydra overrides for the VERL keys that have no setting here. They are passed on as written."""
 
     @property
     def origins(self) -> Mapping[str, str]:

@@ -14,34 +14,35 @@ from ocr_train.settings.run import Method, Run
 
 
 class SftRun(Run):
-    """Supervised fine-tuning with VERL's SFT trainer under torchrun."""
+    """The settings of supervised fine-tuning, which runs VERL's SFT trainer under torchrun."""
 
     method: ClassVar[Method] = "sft"
 
     micro_batch_size: Annotated[PositiveInt, Env("MICRO_BATCH_SIZE_PER_GPU"), Verl("data.micro_batch_size_per_gpu")]
-    """Rows in one forward pass of one device. Gradients accumulate over the rest of the batch."""
+    """The number of rows in one forward pass of one device. Gradients accumulate over the batch."""
     packing: Annotated[bool | None, Env("USE_DYNAMIC_BSZ"), Verl("data.use_dynamic_bsz")] = None
-    """Fill each pass up to `max_tokens_per_device`. Unset, it is on when that is set."""
+    """Fill each micro-batch up to `max_tokens_per_device`. By default, it is on when that is set."""
     max_tokens_per_device: Annotated[
         PositiveInt | None, Env("MAX_TOKEN_LEN_PER_GPU"), Verl("data.max_token_len_per_gpu")
     ] = None
-    """Unset, it is 32768, or the longest row (in DPO, both sequences of a pair) if that is more."""
+    """The token limit of a packed micro-batch. By default, it is 32768, or the longest row or pair if more."""
     max_tokens: Annotated[PositiveInt, Env("MAX_LENGTH"), Verl("data.max_length")]
-    """Prompt, image and answer together. A longer row is never cut."""
+    """The token limit of a row: its prompt, image and response together. A longer row is never truncated."""
     ignore_template_mismatch: Annotated[
         bool, Env("IGNORE_INPUT_IDS_MISMATCH"), Verl("data.ignore_input_ids_mismatch")
     ] = False
-    """For rows that VERL writes turn by turn, such as those with tools: go on when that differs from the whole."""
+    """Accept rows, such as those with tools, whose tokens differ when VERL renders them turn by turn."""
     save_every_steps: Annotated[SftInterval, Env("SAVE_FREQ"), Verl("trainer.save_freq")]
-    """A number, or `after_each_epoch`. The last step is saved in any case."""
+    """The number of steps between checkpoints, or `after_each_epoch`. The last step is always saved."""
     validate_every_steps: Annotated[SftInterval, Env("TEST_FREQ"), Verl("trainer.test_freq")]
-    """A number, or `after_each_epoch`. The last step is validated in any case."""
+    """The number of steps between validations, or `after_each_epoch`. The last step is always validated."""
 
     node_rank: Annotated[NonNegativeInt | None, Env("NODE_RANK")] = None
-    """Required on several nodes. It counts from 0."""
+    """The number of this node, counted from 0. It is required when there are several nodes."""
     master_addr: Annotated[Text | None, Env("MASTER_ADDR")] = None
-    """Required on several nodes: the address of node 0."""
+    """The address of node 0. It is required when there are several nodes."""
     master_port: Annotated[int, Field(ge=1, le=65535), Env("MASTER_PORT")] = 29500
+    """The port of node 0 at which the nodes meet."""
 
     @property
     def packs(self) -> bool:

@@ -45,8 +45,9 @@ Variable = Annotated[str, AfterValidator(_variable_name)]
 
 class Mount(ClosedModel):
     source: Line
-    """A folder of the host, `pvc://CLAIM` on Kubernetes, or `weka://BUCKET` on Beaker."""
+    """What to mount: a folder of the host, `pvc://CLAIM` on Kubernetes, or `weka://BUCKET` on Beaker."""
     target: Line
+    """The absolute path at which it appears in the container."""
 
     @model_validator(mode="before")
     @classmethod
@@ -68,47 +69,54 @@ class Mount(ClosedModel):
 
 
 class JobSettings(ClosedModel):
-    """A scheduler refuses the settings that it has no means for."""
+    """What a scheduler needs to know beyond the run. A scheduler refuses the settings that it does not support."""
 
     model_config = ConfigDict(allow_inf_nan=False)
 
     name: Line | None = None
-    """Unset, it is the run's name."""
+    """The name of the job. By default, it is the name of the run."""
     address: Line | None = None
-    """The dashboard of a Ray cluster."""
+    """The URL of the dashboard of the Ray cluster that takes the job."""
     queue: Line | None = None
-    """Slurm's partition, Beaker's cluster, or Kueue's queue."""
+    """Where the job waits: a Slurm partition, a Beaker cluster, or a Kueue queue."""
     account: Line | None = None
-    """Slurm's account, or Beaker's budget."""
+    """Who pays for the job: a Slurm account, or a Beaker budget."""
     namespace: Line | None = None
-    """Kubernetes's namespace, or Beaker's workspace."""
+    """The Kubernetes namespace, or the Beaker workspace, that holds the job."""
     priority: Line | None = None
-    """Slurm's QOS, Kubernetes's priority class, or Beaker's priority."""
+    """The priority of the job: a Slurm QOS, a Kubernetes priority class, or a Beaker priority."""
     preemptible: bool = False
     """The job may be interrupted, and then resumes from its last checkpoint."""
     max_restarts: PositiveInt = 10
-    """For a preemptible job on Ray or KubeRay."""
+    """How many times a preemptible job on Ray or KubeRay is restarted."""
     time_limit_hours: PositiveFloat | None = None
+    """The scheduler ends the job after this many hours."""
     start_timeout_minutes: PositiveFloat = 60
-    """How long GRPO's nodes, and Beaker's replicas, wait for each other."""
+    """How many minutes GRPO's nodes, and Beaker's replicas, wait for each other."""
 
     cpus_per_node: PositiveInt | None = None
+    """The number of CPU cores to reserve on each node. Without it, Slurm reserves whole nodes."""
     memory_gib: PositiveInt | None = None
+    """The host memory to reserve on each node, in GiB."""
     shared_memory_gib: PositiveInt | None = None
-    """Unset, a container gets 64 GiB."""
+    """The size of a container's `/dev/shm`, in GiB. By default, it is 64."""
     device_resource: Line | None = None
-    """The site's name for a device: Slurm's GRES, or the limit of a Kubernetes container."""
+    """The cluster's name for a device: a Slurm GRES, or a resource limit of a Kubernetes container."""
     ray_port: Annotated[int, Field(ge=1, le=65535)] = 6379
-    """Of the head that a GRPO job starts on Slurm or Beaker."""
+    """The port of the Ray head that a GRPO job starts on Slurm or Beaker."""
 
     image: Line | None = None
-    """A repository, which gets our tag and is built, or an image with its own tag, which is used as it is."""
+    """The container image. One with a tag is used as it is. For a bare repository, one is built and pushed."""
     skip_build: bool = False
+    """Do not build the image, because the registry already has the one for this git commit."""
     mounts: tuple[Mount, ...] = ()
+    """The folders to mount in the container, each written as `SOURCE:TARGET`."""
     env: dict[Variable, Value] = {}
+    """Environment variables to set on every node. Secrets are refused here."""
     secrets: dict[Variable, Line] = {}
-    """For each variable, the name of the scheduler's secret that holds its value."""
+    """Environment variables that hold secrets, each with the name under which the scheduler stores its value."""
     syncs: tuple[Sync, ...] = ()
+    """The views to copy to the nodes before training."""
 
     @field_validator("env")
     @classmethod
