@@ -11,13 +11,13 @@ _Side = Annotated[int, Field(gt=0, le=8192)]
 
 class Sheet(Section):
     longest_side: _Side
-    """Of the sheet. Give the processor the same, so that it scales nothing."""
+    """The long side of the sheet, in pixels. Give the processor the same size, so that it does not scale again."""
     tile: _Side
-    """The sheet's other side is a multiple of this."""
+    """The sheet's short side is a multiple of this many pixels."""
     max_zoom: Annotated[float, Field(gt=0, le=16)] = 1
     """A small crop is enlarged at most this many times. A large one is shrunk to fit."""
     margin: NonNegativeInt = 0
-    """The least white at both ends of the crop's long side."""
+    """The smallest white margin at both ends of the crop's long side, in pixels."""
 
     @model_validator(mode="after")
     def _holds_whole_tiles(self) -> Self:
@@ -30,14 +30,14 @@ class Sheet(Section):
 
 class LineWrap(Section):
     side: Annotated[int, Field(ge=64, le=8192)]
-    """Of the square."""
+    """The side of the white square, in pixels."""
     rows: Annotated[int, Field(ge=2, le=16)]
     """The line is scaled to fit into this many rows."""
 
 
 class PatchGrid(Section):
     patch: _Side
-    """Each side is rounded to a multiple of this."""
+    """Each side of the image is rounded to a multiple of this many pixels."""
     min_pixels: Annotated[int, Field(gt=0, le=8192**2)]
     """A smaller image is scaled up to this area."""
     max_pixels: PositiveInt
@@ -52,21 +52,22 @@ class PatchGrid(Section):
 
 class ImageTransform(Section):
     trim_margins: bool = False
-    """For crops: first cut away the paper around the ink."""
+    """Before anything else, cut away the blank paper around the ink of a crop."""
     resize_to: _Side | None = None
-    """Stretch the image to a square of this many pixels."""
+    """Stretch the image to a square with this many pixels a side."""
     pad_to_square: bool = False
-    """First centre it on a black square."""
+    """Centre the image on a black square before it is resized."""
     longest_side: _Side | None = None
     """Scale the image, keeping its shape, until its long side has this many pixels."""
     shrink_to: _Side | None = None
-    """The same, with a Lanczos filter, and only for an image that is larger."""
+    """Shrink the image with a Lanczos filter until its long side has this many pixels. A smaller image stays as it
+    is."""
     patch_grid: PatchGrid | None = None
-    """Stretch the image a little, to whole patches."""
+    """Stretch the image slightly, so that each side is a whole number of patches."""
     sheet: Sheet | None = None
     """Put the image, keeping its shape, in the middle of a white sheet of whole tiles."""
     wrap_line: LineWrap | None = None
-    """For crops of one line that is read from left to right: cut it between letters, and stack it on a white square."""
+    """For a crop of one left-to-right line: cut the line between letters, and stack the pieces on a white square."""
 
     @model_validator(mode="after")
     def _is_scaled_once(self) -> Self:

@@ -12,17 +12,20 @@ REST = "rest"
 
 class TaskMixture(Section):
     weights: dict[str, Annotated[float, Field(ge=0, lt=1e15)]]
-    """By name, or by a glob pattern whose matches share one weight. They need not sum to 1."""
+    """The weight of each task, source or group. All that a glob pattern matches shares one weight. The weights need not
+    sum to 1."""
     by: Literal["task", "source"] = "task"
-    """What the weights name, if there are no `groups`."""
+    """Whether the weights name tasks or sources, if there are no `groups`."""
     groups: dict[Name, RowFilter] = {}
-    """For the weights to name. A row is in the first group that it matches, or else in `rest`."""
+    """Named groups of rows, which the weights can name. A row is in the first group that it matches, or else in
+    `rest`."""
     seed: NonNegativeInt = 42
-    """Decides the order."""
+    """The random seed that decides the order of the rows."""
     stop: Literal["first_exhausted", "last_exhausted"] = "last_exhausted"
-    """End an epoch when one part has been seen whole, or when all have; in the second case small parts repeat."""
+    """An epoch ends when one part has been seen completely, or when all parts have. In the second case, small parts
+    repeat."""
     contiguous: PositiveInt | None = None
-    """Keep runs of this many rows on one task. The batch size must divide it."""
+    """Keep this many consecutive rows on one task. It must be a multiple of the batch size."""
 
     @field_validator("weights")
     @classmethod

@@ -8,13 +8,13 @@ from ocr_schema.roots import DataRoots
 
 class _Paths(Section):
     dataset_root: ConfigPath | None = None
-    """The data root, in the place of `OCR_DATA_ROOT`."""
+    """The data root. It replaces `OCR_DATA_ROOT`."""
     source_root: ConfigPath | None = None
-    """Where `sources/` is, if not under the data root."""
+    """The folder that `sources/` stands for, if that is not under the data root."""
     canonical_root: ConfigPath | None = None
-    """The same for `canonical/`."""
+    """The folder that `canonical/` stands for, if that is not under the data root."""
     view_root: ConfigPath | None = None
-    """The same for `views/`."""
+    """The folder that `views/` stands for, if that is not under the data root."""
 
 
 class _ViewBuild(Section):
@@ -22,15 +22,16 @@ class _ViewBuild(Section):
     note_keys = frozenset({"worker_batch_size", "schema_sample_size"})
 
     num_workers: PositiveInt | None = None
-    """The same, for building views alone."""
+    """The number of worker processes for `build-view`. It overrides `execution.num_workers`."""
 
 
 class Execution(Section):
     note_keys = frozenset({"deterministic", "log_level"})
 
     num_workers: PositiveInt | None = None
-    """Worker processes; by default, one for each available core."""
+    """The number of worker processes. The default is one for each available core."""
     view_build: _ViewBuild = _ViewBuild()
+    """Settings that apply only to `build-view`."""
 
     @property
     def view_workers(self) -> int | None:
@@ -42,7 +43,9 @@ class ProcessingConfig(Section):
     note_keys = frozenset({"registries", "description", "notes"})
 
     paths: _Paths = _Paths()
+    """Where the data is."""
     execution: Execution = Execution()
+    """How the work is run."""
 
     def roots(self) -> DataRoots:
         return DataRoots(

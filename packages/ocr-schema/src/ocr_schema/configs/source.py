@@ -54,13 +54,13 @@ def _one_character(written: str) -> str:
 
 class _Parallelism(Section):
     num_workers: PositiveInt | None = None
-    """Worker processes; by default, one for each available core."""
+    """The number of worker processes. The default is one for each available core."""
     max_in_flight: NonNegativeInt | None = None
-    """Units handed out at once."""
+    """The most units of work that are handed to the workers at one time."""
     worker_chunksize: NonNegativeInt | None = None
-    """Accepted with no effect: `shard_size` sets the size of a unit."""
+    """This key is accepted and has no effect. `shard_size` sets the size of a unit of work."""
     skip_completed: bool | None = None
-    """Accepted with no effect: every export resumes."""
+    """This key is accepted and has no effect, because every export resumes."""
 
 
 class SourceConfig(_Parallelism):
@@ -82,31 +82,34 @@ class SourceConfig(_Parallelism):
     )
 
     dataset_name: Name
-    """A letter, then letters, digits, `_`, `.` or `-`; other names break Hive readers."""
+    """The source's name: a letter, then letters, digits, `_`, `.` or `-`. Other names would break Hive readers."""
     adapter: str
-    """One of those below, or a registered one. It may be the command's argument instead."""
+    """The adapter that reads the files: a built-in or a registered one. You may give it as the command's argument
+    instead."""
     source_path: ConfigPath | None = None
     """The dataset's folder."""
     canonical_output: ConfigPath | None = Field(None, validation_alias=AliasChoices("canonical_output", "output_root"))
-    """The store; by default `canonical` under the data root. `--canonical-root` wins over it."""
+    """The canonical store to write to. The default is `canonical` under the data root. `--canonical-root` overrides
+    it."""
     export_tasks: TaskNames | None = None
-    """By default, every task. `--tasks` wins over it."""
+    """The tasks to export. The default is every task. `--tasks` overrides it."""
     shard_size: PositiveInt = 10_000
-    """About how many regions make one unit of work and one part."""
+    """About how many regions make one unit of work, and so one Parquet file."""
     max_samples: PositiveInt | None = None
-    """Take only the first so many: by name in a folder, and in the order of a data file."""
+    """Export only this many samples: the first by name in a folder, or the first in a data file."""
     skip_errors: bool = False
-    """Leave malformed samples out, and list them in the manifest."""
+    """Leave out malformed samples, and list them in the manifest. By default, one such sample stops the export."""
     allow_unreadable_images: bool = False
-    """Leave out and list the samples whose image is missing or may not be read, and no others."""
+    """Leave out and list the samples whose image is missing or unreadable. Other errors still stop the export."""
     checksums: bool = True
-    """Record each page file's SHA-256, which means reading all of it. Without it, only headers are read."""
+    """Record the SHA-256 of each page file, which means reading all of the file. Without this, only headers are
+    read."""
     benchmark: bool = False
-    """Views keep a benchmark out of their train split."""
+    """Mark the source as a benchmark, which views keep out of their train split."""
     corrections: Annotated[tuple[ConfigPath, ...], BeforeValidator(as_list)] = ()
-    """The files of decisions that the page of `ocr-data audit` saved, the oldest first."""
+    """The files of decisions that you saved on the review page of `ocr-data audit`, the oldest first."""
     export: _Parallelism = _Parallelism()
-    """Wins over the same keys at the top level."""
+    """The four worker keys may also stand in this section. Here they override the same keys at the top level."""
 
     def with_settings(self, **settings: object) -> Self:
         """Return a copy with the settings that are not None, checked like those in a file."""
@@ -123,21 +126,23 @@ class SourceConfig(_Parallelism):
 class MineruConfig(SourceConfig):
     adapter: Literal["mineru"] = "mineru"
     mineru_root: ConfigPath
-    """Holds a folder for each sample, or loose files."""
+    """The folder of MinerU's output. It holds a folder for each sample, or loose files."""
     batches: _Words = ()
     """Folders or archives under `mineru_root` that each hold samples, such as `batch*` or `*.zip`."""
     twin_folders: _TwinFolders = {}
-    """As for other adapters: where the pages of each of the `batches` are."""
+    """Where the pages of each of the `batches` are. `{labels: images}` pairs `a/labels/` with `a/images/`."""
     mineru_subdir: str | None = None
-    """Such as `vlm` or `hybrid_auto`; detected when unset. A wrong one is an error that lists those found."""
+    """The subfolder of each sample to read, such as `vlm` or `hybrid_auto`. If it is not set, it is detected."""
     source_image_root: ConfigPath | None = None
-    """Where the pages are when there is no origin PDF; by default `source_path`."""
+    """Where the pages are when a sample has no origin PDF. The default is `source_path`."""
     image_extensions: _Extensions = _IMAGE_EXTENSIONS
-    """Of page images. `.tiff`, `.bmp`, `.gif`, `.jp2` and `.ppm` can be added."""
+    """The file extensions of page images. You can add `.tiff`, `.bmp`, `.gif`, `.jp2` and `.ppm`."""
     box_unit: Literal["fraction", "thousandth", "pixel", "point"] = "fraction"
-    """Of the boxes in VLM model files, if another tool has rescaled them. MinerU writes fractions of the page."""
+    """The unit of the boxes in VLM model files. MinerU writes fractions of the page, so set this only if another tool
+    has rescaled them."""
     exif_frame: Literal["upright", "stored"] | None = None
-    """The frame of the boxes on a photo with an EXIF orientation, where the annotation does not tell."""
+    """For a photo with an EXIF orientation: whether the boxes refer to the upright image or to the stored one. It is
+    used where the annotation does not tell."""
 
 
 class ParseConfig(SourceConfig):
@@ -145,50 +150,54 @@ class ParseConfig(SourceConfig):
 
     adapter: Literal["parse"] = "parse"
     teachers: Annotated[tuple[ConfigPath, ...], BeforeValidator(as_list)] = ()
-    """Each is an `--output` of `ocr-train parse`, or a root of MinerU's output. Of equals, the first wins. By default,
-    `source_path` is the only one."""
+    """The teachers' outputs. Each is an `--output` of `ocr-train parse`, or a folder of MinerU's output. In a tie, the
+    first teacher wins. By default, `source_path` is the only teacher."""
     student: ConfigPath | None = None
-    """The same for the model that will be trained. With it, each record has a `difficulty`."""
+    """The output of the model that will be trained, for the same documents. With it, each record gets a
+    `difficulty`."""
     source_image_root: ConfigPath | None = None
-    """Where the folder that was parsed is now, if it has moved."""
+    """The present place of the folder that was parsed, if it has moved."""
     same_at: Annotated[float, Field(gt=0, le=1)] = 0.95
-    """Two answers agree if the task's reward gives them this much."""
+    """Two responses agree if the task's reward scores one against the other at least this high."""
     same_layout_at: Annotated[float, Field(gt=0, le=1)] = 0.7
-    """The same for layouts, whose boxes never match as closely."""
+    """Two layouts agree at this score. It is lower than `same_at`, because boxes never match exactly."""
     text_layer: bool = True
-    """Count a PDF's own text as one more opinion on each text, where it is sound. It never becomes a label."""
+    """Count a PDF's own text layer as one more vote on each text, if the layer is usable. It never becomes a label."""
 
 
 class DatasetConfig(SourceConfig):
     """The keys of every adapter but `mineru` and `parse`."""
 
     data_file: tuple[Path | str, ...] = Field((), validate_default=True)
-    """A file under `source_path`, or a list; `*` and `**` match names and folders. Or
+    """The file of labels under `source_path`, or a list of files. `*` and `**` match names and folders. It may also be
     `hf://datasets/OWNER/NAME[@REVISION]/PATH`."""
     source_image_root: ConfigPath | None = None
-    """Where to look for images first."""
+    """The folder in which images are looked for first."""
     image_extensions: _Extensions = PAGE_EXTENSIONS
-    """Of the files that are taken for pages. With this default, so is a HEIC or AVIF file that has no twin."""
+    """The extensions of the files that count as pages. With the default list, a HEIC or AVIF file also counts, unless
+    another image has the same name."""
     twin_folders: _TwinFolders = {}
-    """For labels in files of their own: `{labels: images}` finds `a/labels/1.txt` its image in `a/images/`. `.`
-    stands for no folder."""
+    """Where the images are when each label is a file of its own. With `{labels: images}`, the image of `a/labels/1.txt`
+    is in `a/images/`. `.` stands for no folder."""
     strip_image_prefix: str = ""
-    """A start that is taken off the images' paths in a data file."""
+    """A prefix that is removed from the image paths in a data file."""
     archives: bool = False
-    """Look into the zip and tar files in the dataset's folders. One that a path names is always read."""
+    """Also read the zip and tar files in the dataset's folders. An archive that a path names is always read."""
     ignore: _Words = ()
     """Files and folders under `source_path` that are not read. `*` and `**` match as in `data_file`."""
     encoding: Annotated[str, AfterValidator(_check_encoding)] | None = None
-    """Of text files that are not UTF-8 and have no byte order mark, such as `gbk` or `cp1252`."""
+    """The encoding of text files that are not UTF-8 and have no byte order mark, such as `gbk` or `cp1252`."""
     document_pattern: re.Pattern[str] | None = None
-    """Images whose paths give the same match, or first group, are one document, and so stay in one split."""
+    """A regular expression. Images whose paths give the same match, or the same first group, are one document, and so
+    stay in one split."""
     splits: dict[Literal["train", "val", "test"], _Words] = {}
-    """The dataset's own splits, where its names do not tell them: folders or patterns under `source_path`, or `.txt`
-    files that list images."""
+    """The dataset's own splits, if its file names do not show them. For each split, give folders or patterns under
+    `source_path`, or `.txt` files that list images."""
     labels_are: Annotated[tuple[LabelKind, ...], BeforeValidator(split_at_commas)] = ()
-    """What a model should really write, though it looks like an annotation, such as `json` for key extraction."""
+    """Labels that look like annotations are normally dropped. Name their kind here if the model should really write
+    them, such as `json` for key extraction."""
     characters: dict[Annotated[str, AfterValidator(_one_character)], str] = {}
-    """What to write in labels for a character, as in `{U+EBA6: ſſ}`."""
+    """Characters to replace in the labels, as in `{U+EBA6: ſſ}`."""
 
     @field_validator("data_file", mode="plain")
     @classmethod
@@ -217,67 +226,67 @@ class _Columns(Section):
     """Which column holds what. One that is not named here is found by its usual names."""
 
     image: str | None = None
-    """A path, bytes, or a struct of `bytes` and `path`."""
+    """The column of images. It holds a path, bytes, or a struct of `bytes` and `path`."""
     split: str | None = None
-    """The dataset's own split."""
+    """The column that holds the dataset's own split."""
 
 
 class _PairColumns(_Columns):
     label: str | None = None
-    """The transcript. A table may be HTML, OTSL or Markdown."""
+    """The column of transcripts. A table may be HTML, OTSL or Markdown."""
     rejected: str | None = None
-    """A worse answer, for a `preference` view."""
+    """The column that holds a worse response, for a `preference` view."""
     question: str | None = None
-    """Makes the row a question, unless it has another task."""
+    """The column of questions. A row with one gets the task `question`, unless it states another task."""
     task: str | None = None
-    """The row's task."""
+    """The column that holds each row's task."""
     language: str | None = None
-    """The row's language, which views can filter by."""
+    """The column that holds each row's language, by which views can filter."""
     page: str | None = None
-    """The page of a PDF or a TIFF, from 1."""
+    """The column that holds the page number in a PDF or a TIFF, counted from 1."""
     document: str | None = None
-    """Rows that share it stay in one split."""
+    """The column of document names. Rows with the same name stay in one split."""
 
 
 class _AnswerColumns(_Columns):
     question: str | None = None
-    """The question's text."""
+    """The column of questions."""
     answers: Annotated[tuple[str, ...], BeforeValidator(as_list)] = ()
-    """One column of lists, or a list of columns."""
+    """The teacher's responses: one column of lists, or a list of columns."""
 
 
 class PairsConfig(DatasetConfig):
     adapter: Literal["pairs"] = "pairs"
     task: TaskName | None = None
-    """Of rows that state none. Unset, `.md` files and PDFs are pages, a lone table or display formula is that, and
-    the rest is text."""
+    """The task of the rows that state none. If it is not set, `.md` files and PDFs are pages, a lone table or display
+    formula is a table or a formula, and the rest is text."""
     columns: _PairColumns = _PairColumns()
-    """Which column holds what. One that is not named here is found by its usual names."""
+    """The names of the data file's columns. A column that is not named here is found by its usual names."""
     label_extensions: _Extensions = (".md", ".txt", ".gt.txt")
-    """Of the label files that lie beside their images, when there is no `data_file`."""
+    """The extensions of the label files that lie beside their images, when there is no `data_file`."""
     dollar_maths: bool | None = None
-    r"""True turns `$x$` into `\(x\)` and leaves `$5 to $6`. Unset, labels are left alone, with a warning if it
-    matters."""
+    r"""True converts `$x$` to `\(x\)`, and leaves prices such as `$5 to $6` alone. If it is not set, labels stay as
+    they are, with a warning where that matters."""
     quoted: bool = True
-    """False for a CSV or TSV file in which a quotation mark is only ever text."""
+    """Set this to false for a CSV or TSV file in which a quotation mark is always part of the text."""
 
 
 class HybridMessageConfig(DatasetConfig):
     adapter: Literal["hybrid_message"] = "hybrid_message"
     shard_size: PositiveInt = 5_000
-    """About how many records make one unit of work and one part."""
+    """About how many records make one unit of work, and so one Parquet file."""
     prompts: dict[str, TaskName] = {}
-    """The task of each prompt of your own. A prompt that is not known makes its record a question."""
+    """The task of each of your own prompts. A record with an unknown prompt becomes a question."""
     dollar_maths: bool | None = None
-    """As for `pairs`."""
+    r"""True converts `$x$` to `\(x\)`, and leaves prices such as `$5 to $6` alone."""
     image_materialization: Literal["copy", "source_reference"] = "source_reference"
-    """`copy` copies the images into the store."""
+    """Whether the images are copied into the store, or stay where they are."""
 
 
 class PubtableConfig(DatasetConfig):
     adapter: Literal["pubtable"] = "pubtable"
     data_dir: ConfigPath | None = None
-    """The folder of its Parquet files."""
+    """The folder of the dataset's Parquet files."""
 
 
 class UnirecConfig(DatasetConfig):
@@ -291,13 +300,13 @@ class PubtabnetConfig(DatasetConfig):
 class OmnidocbenchConfig(DatasetConfig):
     adapter: Literal["omnidocbench"] = "omnidocbench"
     benchmark: bool = True
-    """Views keep it out of their train split."""
+    """Views keep this benchmark out of their train split."""
 
 
 class OlmocrBenchConfig(DatasetConfig):
     adapter: Literal["olmocr-bench"] = "olmocr-bench"
     benchmark: bool = True
-    """Views keep it out of their train split."""
+    """Views keep this benchmark out of their train split."""
 
 
 def _check_category(category: str) -> str:
@@ -312,14 +321,14 @@ _Categories = dict[str, Annotated[str, AfterValidator(_check_category)]]
 class CocoConfig(DatasetConfig):
     adapter: Literal["coco"] = "coco"
     categories: _Categories = {}
-    """Our category for each of the file's names. PubLayNet's and DocLayNet's are known."""
+    """Our category for each category name in the file. The names of PubLayNet and DocLayNet are already known."""
 
 
 class TranscriptionConfig(DatasetConfig):
     level: Literal["line", "region", "page"] = "line"
-    """What one row shows. `region` also gives the layout, and a view can compose pages from it."""
+    """What one row shows. `region` also gives the layout, from which a view can compose pages."""
     categories: _Categories = {}
-    """Our category for each of the file's types of region. The usual ones are known."""
+    """Our category for each type of region in the file. The usual types are already known."""
 
 
 class AltoConfig(TranscriptionConfig):
@@ -348,7 +357,7 @@ class DoclingConfig(DatasetConfig):
 
 class _LabelStudioColumns(Section):
     image: str | None = None
-    """The key of a task's data that holds its image."""
+    """The key in a task's data that holds the image."""
     label: str | None = None
     """The name of the `TextArea` that holds the transcript."""
 
@@ -356,7 +365,7 @@ class _LabelStudioColumns(Section):
 class LabelStudioConfig(DatasetConfig):
     adapter: Literal["label-studio"] = "label-studio"
     columns: _LabelStudioColumns = _LabelStudioColumns()
-    """Needed only where a project has several images or text areas."""
+    """Which image and which text area to read. You need this only if the project has several."""
     categories: _Categories = {}
     """Our category for each of the project's labels."""
 
@@ -364,7 +373,7 @@ class LabelStudioConfig(DatasetConfig):
 class TeacherAnswersConfig(DatasetConfig):
     adapter: Literal["teacher-answers"] = "teacher-answers"
     columns: _AnswerColumns = _AnswerColumns()
-    """As for `pairs`."""
+    """The names of the data file's columns. A column that is not named here is found by its usual names."""
 
 
 ADAPTER_ENTRY_POINTS = "ocr_data.adapters"
