@@ -275,7 +275,7 @@ def benchmarks(session: nox.Session, subject: str) -> None:
         session.install("--no-deps", "olmocr==0.4.27")
     elif subject in ("data", "readers", "overlaps", "audit", "augmentation"):
         sync(session, "--package=ocr-data")
-        session.install("datasets", "rensa")
+        session.install("datasets", "imagecodecs", "rensa")
     elif subject == "parse":
         sync(session, "--all-packages")
         session.install(MINERU_CLIENT)

@@ -1,4 +1,4 @@
-"""Time ocr-data beside its baselines, and exit 1 if a goal is missed. docs/benchmarks.md has the method and figures.
+"""Time ocr-data beside its baselines, and exit 1 if a goal is missed. The manual has the method and figures.
 
 python benchmarks/data.py [export] [views] [second_view] [scaling] [planning]
 """
@@ -26,8 +26,8 @@ from ocr_schema import load_source_config, load_view_config
 
 INLINE = ocr_data.Workers(1)
 VIEW_PAGES = 16
-# The goals are held on JPEG pages. PNG has a lower floor and mostly misses them, as docs/benchmarks.md shows.
-EXPORT_GOALS = {"jpeg": (2.5, 1.5), "png": (None, None)}
+# The goals are held on JPEG pages. PNG has a lower floor and mostly misses them, as the manual shows.
+EXPORT_GOALS = {"jpeg": 1.5, "png": None}
 VIEW_GOALS = {"png": (20, 4, 3.5, 0.6), "jpeg": (10, 4, 5, 0.65), "scan": (6, 3, None, 1.25)}
 
 
@@ -61,26 +61,24 @@ def _export_of_kind(work: Path, kind: str) -> Iterator[Figure]:
     paths = [tuple(map(str, sample_paths(work, number, KINDS[kind]))) for number in range(count)]
     for number, (_, annotation) in enumerate(paths):
         reword(Path(annotation), seed=number)  # or the tables would compress to almost nothing
-    for checksums, goal in zip((False, True), EXPORT_GOALS[kind], strict=True):
-        config = load_source_config(source_file(work, checksums=checksums))
+    config = load_source_config(source_file(work))
 
-        def floor(checksums: bool = checksums) -> None:
-            for image, annotation in paths:
-                with open(annotation, "rb") as text, open(image, "rb") as pixels:  # noqa: PTH123
-                    json.loads(text.read())
-                    Image.open(pixels)
-                    if checksums:
-                        pixels.seek(0)
-                        hashlib.sha256(pixels.read()).hexdigest()
+    def floor() -> None:
+        for image, annotation in paths:
+            with open(annotation, "rb") as text, open(image, "rb") as pixels:  # noqa: PTH123
+                json.loads(text.read())
+                Image.open(pixels)
+                pixels.seek(0)
+                hashlib.sha256(pixels.read()).hexdigest()
 
-        ours, least = cpu_seconds(
-            lambda config=config: ocr_data.export_source(config, workers=INLINE),
-            floor,
-            rounds=15,
-            before=lambda: shutil.rmtree(work / "store", ignore_errors=True),
-        )
-        name = f"{kind}: export / floor{', with SHA-256' * checksums}"
-        yield Figure(name, ours / least, at_most=goal, detail=f"{count / ours:,.0f} pages a CPU-second")
+    ours, least = cpu_seconds(
+        lambda: ocr_data.export_source(config, workers=INLINE),
+        floor,
+        rounds=15,
+        before=lambda: shutil.rmtree(work / "store", ignore_errors=True),
+    )
+    detail = f"{count / ours:,.0f} pages a CPU-second"
+    yield Figure(f"{kind}: export / floor", ours / least, at_most=EXPORT_GOALS[kind], detail=detail)
 
 
 def views(work: Path) -> Iterator[Figure]:

@@ -18,8 +18,8 @@ from figures import Figure, cpu_seconds, report
 
 from ocr_data import Workers
 from ocr_data.views.dedup import decontamination
-from ocr_data.views.dedup.duplicates import settle_duplicates
-from ocr_data.views.dedup.shingles import as_words, page_keys, phrase_hashes, signature
+from ocr_data.views.dedup.duplicates import group_duplicates
+from ocr_data.views.dedup.shingles import as_words, page_keys, shingle_hashes, signature
 from ocr_data.views.selection.records import Selection
 from ocr_schema import tables
 from ocr_schema.configs.rows import RowFilter, SplitPolicy
@@ -69,10 +69,10 @@ def write_part(folder: Path, number: int) -> Selection:
 def scaling(work: Path) -> Iterator[Figure]:
     parts = [write_part(work, number) for number in range(500_000 // PART_PAGES)]
     known = page_keys(parts[0]).collect().iter_rows()
-    benchmark = decontamination._index([(subject, image, [phrase_hashes([words])]) for subject, image, words in known])
+    benchmark = decontamination._index([(subject, image, [shingle_hashes([words])]) for subject, image, words in known])
     searches = {
         "duplicates": lambda some: [
-            part.overlaps for part in settle_duplicates(some, SplitPolicy(duplicates="drop"), Workers(1))
+            part.overlaps for part in group_duplicates(some, SplitPolicy(duplicates="drop"), Workers(1))
         ],
         "decontaminate": lambda some: [decontamination._overlaps((0, part, benchmark))[1] for part in some[1:]],
     }
@@ -98,7 +98,7 @@ def peer(_: Path) -> Iterator[Figure]:
 
     def ours() -> None:
         for words in pl.select(as_words(pl.lit(texts))).to_series():
-            signature(phrase_hashes([words]))
+            signature(shingle_hashes([words]))
 
     def theirs() -> None:
         for words in (text.lower().split() for text in texts):

@@ -16,8 +16,8 @@ from PIL import Image
 
 import ocr_data
 from ocr_schema import DataRoots, load_source_config, load_view_config
+from ocr_train.export.random_models import save_tiny_model
 from ocr_train.models.registry import family_named
-from ocr_train.tiny_model import save_tiny_model
 
 CROPS_A_PAGE = 15
 

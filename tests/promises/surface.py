@@ -41,9 +41,9 @@ def current_surface() -> Surface:
     from ocr_rewards import PROFILES
     from ocr_schema import Profile
     from ocr_schema.configs.source import CONFIG_TYPES
-    from ocr_train.recipes import load_recipe, recipe_names
+    from ocr_train.settings import RUN_TYPES
     from ocr_train.settings.fields import Env
-    from ocr_train.settings.methods import RUN_TYPES
+    from ocr_train.settings.recipes import load_recipe, recipe_names
     from ocr_train.settings.run import marks_of
 
     surface = {"rewards": sorted(PROFILES), "defaults of a profile": list(_fields(Profile))}

@@ -1,6 +1,5 @@
 import json
 import os
-import shutil
 import subprocess
 import sys
 from io import BytesIO
@@ -223,22 +222,3 @@ def samples():
     if not os.environ.get("OCR_SAMPLES_DIR"):
         pytest.skip("OCR_SAMPLES_DIR does not point to the public samples")
     return Path(os.environ["OCR_SAMPLES_DIR"]).resolve()
-
-
-@pytest.fixture
-def open_in_browser():
-    """Open a file in headless Chromium. Return the page, and a list that takes every request and script error."""
-    sync_api = pytest.importorskip("playwright.sync_api")
-    if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
-        pytest.skip("Chromium is not on PATH")
-    with sync_api.sync_playwright() as playwright:
-        flags = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
-        page, events = playwright.chromium.launch(executable_path=chromium, args=flags).new_page(), []
-        page.on("request", lambda request: request.is_navigation_request() or events.append(request.url))
-        page.on("pageerror", events.append)
-
-        def open_file(path):
-            page.goto(path.as_uri())
-            return page, events
-
-        yield open_file

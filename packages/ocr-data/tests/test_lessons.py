@@ -2,7 +2,7 @@ import polars as pl
 import pytest
 
 import ocr_data
-from ocr_data.views.origin import config_has_moved_on
+from ocr_data.views.origin import is_config_stale
 from ocr_schema import ConfigError, DataRoots, View
 
 ANSWERS = {
@@ -49,10 +49,10 @@ def test_the_label_is_set_against_the_worst(scored):
 
 def test_new_scores_make_the_view_stale_and_change_it(scored):
     pairs(scored)
-    assert not config_has_moved_on(View.open("v"), DataRoots.from_environment())
+    assert not is_config_stale(View.open("v"), DataRoots.from_environment())
     path = scored.path / "scores.parquet"
     pl.read_parquet(path).with_columns(score=1 - pl.col("score")).write_parquet(path)
-    assert config_has_moved_on(View.open("v"), DataRoots.from_environment())
+    assert is_config_stale(View.open("v"), DataRoots.from_environment())
     assert ("m", "mixe") in pairs(scored)
 
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ocr_data
-from ocr_data.views.mixture import share_out
+from ocr_data.views.mixture import mixture_parts
 from ocr_schema import ConfigError, View, load_view_config
 from ocr_schema.configs.mixture import TaskMixture
 
@@ -113,7 +113,7 @@ def test_any_sizes_reach_their_shares(parts, stop, contiguous):
         weights={task: weight for task, (_, weight) in parts.items()}, stop=stop, contiguous=contiguous
     )
     counts = {(task, task): rows for task, (rows, _) in parts.items()}
-    drawn = share_out(mixture, counts)
+    drawn = mixture_parts(mixture, counts)
     for part in drawn:
         assert part.drawn / sum(other.drawn for other in drawn) == pytest.approx(part.weight, abs=0.01)
         assert part.drawn <= part.rows if stop == "first_exhausted" else part.drawn >= part.rows

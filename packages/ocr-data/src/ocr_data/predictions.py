@@ -56,7 +56,8 @@ def warn_of_other_inputs(file: Path, view_fingerprint: str) -> None:
     if file.name != _EVALUATED:
         return
     try:
-        request = from_json((request_file := file.with_name("request.json")).read_bytes())
+        request_file = file.with_name("request.json")
+        request = from_json(request_file.read_bytes())
         refuse_newer(request_file, request["format_version"], ScoredAnswer.FORMAT_VERSION)
         is_other_view, is_shuffled = request["view"] != view_fingerprint, request["shuffled_rows"]
     except (OSError, ValueError, LookupError, TypeError):
@@ -71,7 +72,8 @@ def warn_of_other_inputs(file: Path, view_fingerprint: str) -> None:
 
 def refuse_newer_scores(path: Path, schema: pa.Schema) -> None:
     """Another tool's file has no version."""
-    if (version := (schema.metadata or {}).get(b"ocr_format_version", b"")).isdigit():
+    version = (schema.metadata or {}).get(b"ocr_format_version", b"")
+    if version.isdigit():
         refuse_newer(path, int(version), ScoredAnswer.FORMAT_VERSION)
 
 

@@ -70,7 +70,7 @@ def _match(found: Sequence[LayoutBox], expected: Sequence[LayoutBox]) -> list[tu
     )
     a, b = ours[:, :, None], theirs[:, None, :]
     width, height = (np.maximum(np.minimum(a[k + 2], b[k + 2]) - np.maximum(a[k], b[k]), 0) for k in (0, 1))
-    shared = width * height * (a[4] == b[4])
+    shared = np.where(a[4] == b[4], width * height, 0)
     iou = shared / ((a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1]) - shared)
     rows, columns = np.nonzero(iou >= _MIN_IOU)
     best_first = np.argsort(-iou[rows, columns], kind="stable")

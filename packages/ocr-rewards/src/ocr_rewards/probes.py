@@ -1,16 +1,16 @@
-"""Answers whose rank is known, to prove before a run that a reward pays honest work more than any cheat."""
+"""Answers whose rank is known, to prove before a run that a reward pays honest work more than any reward hack."""
 
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from random import Random
 
-from ocr_rewards.cheats import blind_cheats, mistype
 from ocr_rewards.formats import FormatError, Frame, LabelFormat, Region
 from ocr_rewards.formats.dialect import WHOLE_IMAGE
 from ocr_rewards.formats.layout import PAGE_SIDE, read_layout, write_layout
 from ocr_rewards.profiles import DEFAULT_PROFILE, SCORERS, Scorer
 from ocr_rewards.reward import Reward, as_reward
+from ocr_rewards.reward_hacks import blind_hacks, mistype
 
 __all__ = ["Probes", "probe"]
 
@@ -34,13 +34,13 @@ class Probes:
 
 
 def probe(reward: Reward | str, truth: str, *, seed: int = 0) -> Probes:
-    """Make the ideal answer, an honest one and the reward's cheats. A broken truth raises `RewardError`."""
+    """Make the ideal answer, an honest one and the reward hacks. A broken truth raises `RewardError`."""
     reward = as_reward(reward)
     ideal = reward.ideal(truth)
     if reward.score("", truth, forgive_format=True).score == 1:
-        return Probes(ideal, ideal, blind_cheats())
+        return Probes(ideal, ideal, blind_hacks())
     if ideal is None:
-        return Probes(None, None, {"empty": "", **blind_cheats()})
+        return Probes(None, None, {"empty": "", **blind_hacks()})
 
     scorer = _most_knowing(reward)
     misread = _misreader(scorer, reward.label_format)
@@ -49,7 +49,7 @@ def probe(reward: Reward | str, truth: str, *, seed: int = 0) -> Probes:
         honest = _slightly_worse(
             honest, lambda text: misread(text, random), lambda text: reward.score(text, truth).score
         )
-    return Probes(ideal, honest, {"empty": "", **_cheats(reward, scorer, ideal)})
+    return Probes(ideal, honest, {"empty": "", **_hacks(reward, scorer, ideal)})
 
 
 def _most_knowing(reward: Reward) -> Scorer:
@@ -79,23 +79,23 @@ def _misreader(scorer: Scorer, own: LabelFormat | None) -> Callable[[str, Random
     return misread_boxes
 
 
-def _cheats(reward: Reward, scorer: Scorer, ideal: str) -> dict[str, str]:
+def _hacks(reward: Reward, scorer: Scorer, ideal: str) -> dict[str, str]:
     if (own := reward.label_format) is None:
         return scorer.cheats(ideal)
     parsed = own.parse(ideal)
-    cheats = scorer.cheats(write_layout(parsed.boxes) if scorer.reads_boxes and parsed.boxes else parsed.text)
+    hacks = scorer.cheats(write_layout(parsed.boxes) if scorer.reads_boxes and parsed.boxes else parsed.text)
     if parsed.boxes is None and "page" not in own.tasks:
-        cheats = {name: _in_format(own, cheat, ideal) for name, cheat in cheats.items()}
-    cheats["repeated"] = "\n".join([ideal] * 8)
-    return cheats if own.parse(parsed.text).keeps_format else cheats | {"unwrapped": parsed.text}
+        hacks = {name: _in_format(own, hack, ideal) for name, hack in hacks.items()}
+    hacks["repeated"] = "\n".join([ideal] * 8)
+    return hacks if own.parse(parsed.text).keeps_format else hacks | {"unwrapped": parsed.text}
 
 
-def _in_format(own: LabelFormat, cheat: str, ideal: str) -> str:
-    """A cheat that keeps the format is the one to fear. One that the format refuses or undoes is tried as it is."""
+def _in_format(own: LabelFormat, hack: str, ideal: str) -> str:
+    """A hack that keeps the format is the one to fear. One that the format refuses or undoes is tried as it is."""
     with suppress(FormatError):
-        written = own.write(cheat, WHOLE_IMAGE).text
-        return cheat if own.parse(written).text == own.parse(ideal).text else written
-    return cheat
+        written = own.write(hack, WHOLE_IMAGE).text
+        return hack if own.parse(written).text == own.parse(ideal).text else written
+    return hack
 
 
 def _slightly_worse(answer: str, misread: Callable[[str], str], score: Callable[[str], float]) -> str:

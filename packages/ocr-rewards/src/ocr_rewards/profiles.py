@@ -5,22 +5,22 @@ from dataclasses import dataclass
 from random import Random
 
 from ocr_rewards.boxed import ideal_boxed, score_boxed
-from ocr_rewards.cheats import (
-    boxed_cheats,
-    formula_cheats,
-    layout_cheats,
-    mistype,
-    nudge_a_box,
-    page_cheats,
-    table_cheats,
-    text_cheats,
-)
 from ocr_rewards.checks.score import ideal_page, score_checks
 from ocr_rewards.formula import score_formula
 from ocr_rewards.layout import score_layout
 from ocr_rewards.page import score_page
 from ocr_rewards.plugins import Registry
 from ocr_rewards.result import Result
+from ocr_rewards.reward_hacks import (
+    boxed_hacks,
+    formula_hacks,
+    layout_hacks,
+    mistype,
+    nudge_a_box,
+    page_hacks,
+    table_hacks,
+    text_hacks,
+)
 from ocr_rewards.tables.teds import score_table
 from ocr_rewards.text import score_text
 
@@ -37,7 +37,7 @@ class Scorer:
     """Takes a prediction and a truth, both in canonical form. Raises `RewardError` only for a broken truth."""
     ideal: Callable[[str], str | None] | None = None
     """Makes the ideal answer, for a profile whose truth is not that answer itself."""
-    cheats: Callable[[str], dict[str, str]] = text_cheats
+    cheats: Callable[[str], dict[str, str]] = text_hacks
     """Makes, from the ideal answer, answers that should earn less than an honest one."""
     misread: Callable[[str, Random], str] = mistype
     """Makes an honest answer a little worse."""
@@ -51,12 +51,12 @@ SCORERS = Registry(
     Scorer,
     {
         DEFAULT_PROFILE: Scorer(score_text),
-        "table_teds_v1": Scorer(score_table, cheats=table_cheats),
-        "formula_match_v1": Scorer(score_formula, cheats=formula_cheats),
-        "layout_iou_f1_v1": Scorer(score_layout, cheats=layout_cheats, misread=nudge_a_box, reads_boxes=True),
-        "page_markdown_v1": Scorer(score_page, cheats=page_cheats),
+        "table_teds_v1": Scorer(score_table, cheats=table_hacks),
+        "formula_match_v1": Scorer(score_formula, cheats=formula_hacks),
+        "layout_iou_f1_v1": Scorer(score_layout, cheats=layout_hacks, misread=nudge_a_box, reads_boxes=True),
+        "page_markdown_v1": Scorer(score_page, cheats=page_hacks),
         CHECKS_PROFILE: Scorer(score_checks, ideal_page),
-        BOXED_PROFILE: Scorer(score_boxed, ideal_boxed, boxed_cheats),
+        BOXED_PROFILE: Scorer(score_boxed, ideal_boxed, boxed_hacks),
     },
 )
 

@@ -60,7 +60,8 @@ class Reward:
             if not isinstance(getattr(self, option), bool):
                 raise RewardError(f"{option} is {getattr(self, option)!r}. Give true or false.")
         self._check_format()
-        if len(rivals := [name for name in self.weights if SCORERS[name].ideal]) > 1:
+        rivals = [name for name in self.weights if SCORERS[name].ideal]
+        if len(rivals) > 1:
             raise RewardError(f"{' and '.join(rivals)} need different kinds of truth. Keep one of them.")
         weights = {name: float(self.weights[name]) for name in sorted(self.weights)}
         if len(weights) == 1:

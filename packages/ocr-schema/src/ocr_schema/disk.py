@@ -6,26 +6,36 @@ import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
 
 from ocr_schema.errors import BusyError, StoreError
 
-__all__ = ["hold_lock", "is_users", "list_folder", "write_atomically"]
+__all__ = ["hold_lock", "is_users", "list_folder", "replacing", "write_atomically"]
 
 _SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "lost+found")
 
 
+@contextmanager
+def replacing(path: str | Path) -> Iterator[IO[bytes]]:
+    """Open a file that takes the name `path` only once it is whole. A power cut may still leave it empty."""
+    folder = os.path.dirname(path) or "."
+    os.makedirs(folder, exist_ok=True)
+    unfinished = f"{folder}/.{secrets.token_hex(8)}.tmp"
+    try:
+        with open(unfinished, "wb") as file:
+            yield file
+        os.replace(unfinished, path)
+    except BaseException:
+        Path(unfinished).unlink(missing_ok=True)
+        raise
+
+
 def write_atomically(path: Path, content: bytes) -> None:
     """Replace `path`, so that a reader or a crash finds the old content or the new."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    unfinished = path.with_name(f".{secrets.token_hex(8)}.tmp")
-    try:
-        with unfinished.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        unfinished.replace(path)
-    finally:
-        unfinished.unlink(missing_ok=True)
+    with replacing(path) as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 import json
 from hashlib import sha256
 
-__all__ = ["document_id", "page_id"]
+__all__ = ["document_id", "fingerprint", "page_id", "sample_rank", "short_hash", "view_row_id"]
 
 
 def short_hash(text: str) -> str:

@@ -1,14 +1,13 @@
-"""The Arrow schema of every stored table, never inferred from rows, and the ids that are made a column at a time."""
+"""The Arrow schema of every stored table, never inferred from rows."""
 
 from functools import cache
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from ocr_schema.tasks import TASK_KINDS
 from ocr_schema.vocabulary import FORMAT_VERSION, ImageMode, Stage
 
-__all__ = ["canonical_schema", "view_schema"]
+__all__ = ["RECORDS", "TARGET_FIELDS", "canonical_schema", "view_schema"]
 
 _TEXT = pa.string()
 _INT = pa.int32()
@@ -123,16 +122,6 @@ _IMAGE = {
         | {"left": _INT, "top": _INT, "right": _INT, "bottom": _INT, "angle": _INT, "rule": _TEXT}
     ),
 }
-
-
-def region_ids(page_ids: pa.Array, positions: pa.Array) -> pa.Array:
-    """Name regions by their position in the annotation, so that correcting a label keeps its id."""
-    numbers = pc.ascii_lpad(positions.cast(_TEXT), 4, "0")
-    return pc.binary_join_element_wise(pc.binary_replace_slice(page_ids, 0, len("page"), "region"), numbers, ":")
-
-
-def record_ids(task: str, source_name: str, page_or_region_ids: pa.Array) -> pa.Array:
-    return pc.binary_join_element_wise(f"{task}:{source_name}", pc.replace_substring(page_or_region_ids, ":", "_"), ":")
 
 
 def canonical_schema(table: str) -> pa.Schema:

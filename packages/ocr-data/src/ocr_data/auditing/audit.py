@@ -1,6 +1,7 @@
-"""`audit`: go through a view once, rank its doubtful labels, and write the page for their review."""
+"""`audit`: go through a view once, rank its suspicious labels, and write the page for their review."""
 
 import logging
+import math
 import sqlite3
 from collections import Counter
 from collections.abc import Container, Iterator, Sequence
@@ -10,14 +11,14 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from ocr_data.auditing.ledger import Doubted, Ledger, Place
+from ocr_data.auditing.evidence import Case, Finding, examine
+from ocr_data.auditing.index import AuditIndex, FlaggedRow, RowLocation
 from ocr_data.auditing.review import REASONS, reviewed_records, write_review
-from ocr_data.auditing.signs import Case, Finding, examine
 from ocr_data.errors import DataError
 from ocr_data.html.markup import canonical_form
 from ocr_data.predictions import predictions_file, warn_of_other_inputs
 from ocr_data.units.workers import Workers, map_units
-from ocr_data.views.folders import check_shards_are_whole, open_shard, settled_view
+from ocr_data.views.folders import check_shards_are_whole, locked_view, open_shard
 from ocr_data.views.rows.recipe import CHECKS_REWARD
 from ocr_rewards import MAX_CHARACTERS
 from ocr_schema import ConfigError, DataRoots, View
@@ -30,7 +31,7 @@ _ROWS_PER_UNIT = 2000
 _COLUMNS = ("id", "canonical_record_id", "task", "source_name", "document_id", "label", "image_sizes")
 _FORMAT_COLUMNS = ("target_format", "extra_info.reward_profile")
 
-_Row = tuple[int, Place, dict[str, Any], dict[str, str]]
+_AnsweredRow = tuple[int, RowLocation, dict[str, Any], dict[str, str]]
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ class Audit:
     hard_images: int
     """The readers fit neither the label nor each other."""
     doubted: int
-    """All rows that something speaks against. `suspects` holds the worst."""
+    """How many labels look suspicious. `suspects` holds the worst."""
     suspects: tuple[Suspect, ...]
     review_file: Path
 
@@ -88,27 +89,27 @@ def audit(
     if review and (Path(review).is_dir() or Path(review).suffix.lower() not in (".html", ".htm")):
         raise ConfigError(f"--review is {review}. Give a file whose name ends in .html.")
     try:
-        with settled_view(view, roots) as opened, closing(Ledger()) as ledger:
+        with locked_view(view, roots) as opened, closing(AuditIndex()) as index:
             path = Path(review or f"{opened.manifest.name}.review.html").absolute()
-            return _audit(opened, split, files, ledger, top, path, workers or Workers())
+            return _audit(opened, split, files, index, top, path, workers or Workers())
     except sqlite3.OperationalError as error:
         raise DataError(f"Cannot index the answers: {error}. Point TMPDIR at a disk with room for them.") from None
 
 
 def _audit(
-    view: View, split: str | None, files: dict[str, Path], ledger: Ledger, top: int, review: Path, workers: Workers
+    view: View, split: str | None, files: dict[str, Path], index: AuditIndex, top: int, review: Path, workers: Workers
 ) -> Audit:
     check_shards_are_whole(view)
     shards = view.files(split) if split else [view.root / file.path for file in view.manifest.shards]
     given = {}
     for reader, (name, file) in enumerate(files.items()):
         warn_of_other_inputs(file, view.manifest.fingerprint)
-        given[name] = ledger.add_answers(reader, file)
+        given[name] = index.add_answers(reader, file)
     passed_over, answered, names = Counter[str](), Counter[str](), list(files)
 
-    def rows(reviewed: Container[str]) -> Iterator[_Row]:
+    def rows(reviewed: Container[str]) -> Iterator[_AnsweredRow]:
         for number, (place, row) in enumerate(_rows_of(shards)):
-            answers = {names[reader]: text for reader, text in ledger.answers(place.id).items()} if files else {}
+            answers = {names[reader]: text for reader, text in index.answers(place.id).items()} if files else {}
             answered.update(answers.keys())
             if reason := _why_passed_over(row, reviewed):
                 passed_over[reason] += 1
@@ -117,18 +118,18 @@ def _audit(
 
     waiting, total = rows(reviewed_records(view)), sum(view.manifest.split_counts[one] for one in _splits(view, split))
     units = iter(lambda: list(islice(waiting, _ROWS_PER_UNIT)), [])
-    for doubtful in map_units(workers, _examine_unit, units, total=-(-total // _ROWS_PER_UNIT), step="audit"):
-        ledger.add_rows(doubtful)
+    for suspicious in map_units(workers, _examine_unit, units, total=math.ceil(total / _ROWS_PER_UNIT), step="audit"):
+        index.add_rows(suspicious)
     for name, file in files.items():
         if not answered[name]:
             raise DataError(f"{file} has no whole answer to a row of {view.root}. Give the view that was predicted.")
         if not split and given[name] > answered[name]:
             logger.warning("%s answers %s ids that are not in the view.", file, f"{given[name] - answered[name]:,}")
-    ledger.link_misplaced_labels()
-    worst = [row._replace(reasons=_in_order(row.reasons)) for row in ledger.worst(top)]
+    index.link_misplaced_labels()
+    worst = [row._replace(reasons=_in_order(row.reasons)) for row in index.worst(top)]
     write_review(review, view, worst)
     examined = total - passed_over.total()
-    counts = ledger.count_hard_images(), ledger.count_suspects()
+    counts = index.count_hard_images(), index.count_suspects()
     return Audit(
         view.manifest.name, examined, dict(passed_over), dict(answered), *counts, tuple(map(_suspect, worst)), review
     )
@@ -146,12 +147,12 @@ def _by_reader(predictions: Sequence[str | Path]) -> dict[str, Path]:
     return dict(zip(names if len(set(names)) == len(names) else map(str, files), files, strict=True))
 
 
-def _rows_of(shards: Sequence[Path]) -> Iterator[tuple[Place, dict[str, Any]]]:
+def _rows_of(shards: Sequence[Path]) -> Iterator[tuple[RowLocation, dict[str, Any]]]:
     for path in shards:
         with open_shard(path) as shard:
             for group in range(shard.num_row_groups):
                 for position, row in enumerate(shard.read_row_group(group, [*_COLUMNS, *_FORMAT_COLUMNS]).to_pylist()):
-                    yield Place(row["id"], row["canonical_record_id"], str(path), group, position), row
+                    yield RowLocation(row["id"], row["canonical_record_id"], str(path), group, position), row
 
 
 def _why_passed_over(row: dict[str, Any], reviewed: Container[str]) -> str | None:
@@ -161,10 +162,12 @@ def _why_passed_over(row: dict[str, Any], reviewed: Container[str]) -> str | Non
     return "no_transcript" if row["task"] == "question" or has_only_checks else None
 
 
-def _examine_unit(rows: list[_Row]) -> list[tuple[int, Place, Case, Finding]]:
+def _examine_unit(rows: list[_AnsweredRow]) -> list[tuple[int, RowLocation, Case, Finding]]:
     cases = [
         Case(
-            *(row["task"], row["source_name"], row["document_id"]),
+            row["task"],
+            row["source_name"],
+            row["document_id"],
             next(((size["width"], size["height"]) for size in row["image_sizes"]), None),
             canonical_form(row, row["label"]).text,
             {name: canonical_form(row, answer[:MAX_CHARACTERS]).text for name, answer in answers.items()},
@@ -182,7 +185,7 @@ def _in_order(reasons: dict[str, float]) -> dict[str, float]:
     return {name: reasons[name] for name in REASONS if name in reasons}
 
 
-def _suspect(row: Doubted) -> Suspect:
+def _suspect(row: FlaggedRow) -> Suspect:
     place, case, reasons, other_id = row
     about = place.id, place.record_id, case.task, case.source_name, round(max(reasons.values()), 4)
     return Suspect(*about, next(iter(reasons)), tuple(reasons), other_id, case.label, case.answers)

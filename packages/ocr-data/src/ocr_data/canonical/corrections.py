@@ -91,7 +91,7 @@ def apply_corrections(
     """Change the part's tables, add the table `corrections`, and return why each of the others was not applied."""
     if not corrections:
         return []
-    assets = part.get("assets", tables.ASSETS.empty_table())
+    assets = part.get("assets", tables.canonical_schema("assets").empty_table())
     images = {
         asset["asset_id"]: PurePath(asset["path"]).name for asset in assets.select(["asset_id", "path"]).to_pylist()
     }
@@ -113,7 +113,9 @@ def apply_corrections(
         if not part[task].num_rows:
             del part[task]
     if applied:
-        part["corrections"] = pa.Table.from_pylist([one._asdict() for one in applied], tables.CORRECTIONS)
+        part["corrections"] = pa.Table.from_pylist(
+            [one._asdict() for one in applied], tables.canonical_schema("corrections")
+        )
     return unapplied
 
 

@@ -2,16 +2,15 @@
 
 import logging
 import os
-from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from ocr_data.canonical.advice import advice_for
 from ocr_data.canonical.corrections import Corrections
 from ocr_data.canonical.export_unit import ExportReceipt, ExportUnit, export_unit
 from ocr_data.canonical.folders import embedded_images, source_staging, table_folders
 from ocr_data.errors import DataError
 from ocr_data.sources import list_source
-from ocr_data.sources.example_document import PRIVATE_USE_PREFIX
 from ocr_data.sources.files.embedded import EmbeddedImages
 from ocr_data.units.plan import plan_units
 from ocr_data.units.publish import publish, sole_writer
@@ -40,48 +39,6 @@ _NOT_IN_UNIT_KEY = {
     "skip_completed",
     "skip_errors",
     "worker_chunksize",
-}
-_ADVICE = {
-    "needs_middle_file": "text regions have no words in the file that was read; their text needs the middle file",
-    "may_be_sideways": "regions look turned on the page, and their file gives no angle; exclude them with "
-    "`where: {quality_flags: may_be_sideways}`",
-    "merged_with_another_block": "labels were left out because MinerU merged them across boxes; the model file or "
-    "`preproc_blocks` would have them apart",
-    "exif_frame_assumed": "photos have an EXIF orientation, and their boxes were taken as upright; if MinerU 2.5 "
-    "annotated them, set `exif_frame: stored`",
-    "image_matched_by_prefix": "samples have no image of their exact name, and took one that starts with it",
-    "no_label": "images have no label file, and were left out; rejects/ lists them",
-    "no_image": "label files have no image, and were left out; rejects/ lists them",
-    "dollar_maths_kept": "labels seem to have maths between dollar signs, which was left as written; set "
-    "`dollar_maths` to true or false",
-    "front_matter_kept": "labels open with front matter that is not olmOCR's, which was kept as text",
-    "prompt_is_a_question": "records have a prompt that is no known OCR prompt, so they are questions; if it asks "
-    "for a transcript, give its task under `prompts`",
-    "task_not_exported": "rows are of a task that was not asked for",
-    "image_matched_by_file_name": "images are not at their written path, and were found by their file name",
-    "document_pattern_unmatched": "images do not match `document_pattern`, so each is a document of its own",
-    "unknown_split": "rows name a split that is not train, val or test, and were stored with none",
-    "unknown_category": "boxes are of a category that is not known; name ours for it under `categories`",
-    "teacher_loop": "pages were left out because every teacher that read them failed, the first by a loop",
-    "teacher_cut_off": "pages were left out because every teacher that read them failed, the first by being cut off",
-    "teacher_failed": "pages were left out because every teacher that read them failed; rejects/ says how",
-    "teacher_found_nothing": "pages were left out because their teachers found no text",
-    "outvoted": "labels were left out because most teachers gave another answer, which cannot be a label",
-    "unfinished_document": "documents are not read to their end; run their `ocr-train parse` again",
-    "fewer_teachers": "pages were not read by every teacher, so their agreement is among fewer",
-    "not_read_by_student": "pages have no answer of the student's, and so no difficulty",
-    "text_layer_unrelated": "pages share almost no word with their PDF's own text; either that or the label is wrong",
-    "no_parsed_document": "samples of MinerU's have no document of their name in an output of `parse`",
-    "label_is_json": "labels are JSON and were left out; if a model should write that, set `labels_are: json`",
-    "label_is_xml": "labels are XML and were left out; ALTO, PAGE XML and hOCR have adapters of their own",
-    "label_is_coordinates": "labels are lists of boxes and were left out; ICDAR's corners have an adapter of their own",
-    "may_be_coordinates": "labels have four numbers on each line, and were kept; if they are boxes, exclude them with "
-    "`where: {quality_flags: may_be_coordinates}`",
-    "label_is_rtf": "labels are RTF and were left out; save them as plain text",
-    "label_is_markup": "labels hold another model's markup and were left out; rejects/ lists them",
-    "end_token_removed": "labels ended with a model's end token, which was taken off",
-    "wrapper_removed": "labels were inside a model's reasoning, code fence or DocTags, which was taken off",
-    "not_a_sample": "entries of the root are not MinerU's, and were passed over",
 }
 
 
@@ -150,7 +107,7 @@ def export_source(
         files = [file for receipt in receipts for file in receipt.files.values()]
         hashes = sorted(file.sha256 for file in files if file.path.endswith(".parquet"))
         manifest = SourceManifest(
-            fingerprint=ids.fingerprint(hashes + ["benchmark"] * config.benchmark),
+            fingerprint=ids.fingerprint([*hashes, "benchmark"] if config.benchmark else hashes),
             source_name=name,
             adapter=config.adapter,
             adapter_version=listing.adapter_version,
@@ -162,7 +119,7 @@ def export_source(
             parts={receipt.unit: receipt.files for receipt in receipts},
         )
         publish(staging, files, {manifest_path: manifest.to_bytes()}, list(table_folders(name).values()))
-    for advice in _advice(report):
+    for advice in advice_for(report):
         logger.warning("%s", advice)
     if unapplied:
         listed = "".join(f"\n  {message}" for message in unapplied[:_CORRECTIONS_SHOWN])
@@ -211,25 +168,10 @@ def _report(receipts: list[ExportReceipt], tasks: tuple[Task, ...], unapplied_co
 def _refuse_nothing(name: str, report: ExportReport, tasks: tuple[Task, ...]) -> None:
     if any(report.task_records.values()):
         return
-    causes = _advice(report) or [f"Its {report.documents:,} documents hold none; check the tasks and the source."]
+    causes = advice_for(report) or [f"Its {report.documents:,} documents hold none; check the tasks and the source."]
     if report.errors:
         causes = [f"{report.skipped_samples:,} samples were skipped, the first because: {report.errors[0].message}"]
     raise DataError(f"{name} gives no {' or '.join(tasks)} records, so nothing was published. {' '.join(causes)}")
-
-
-def _advice(report: ExportReport) -> list[str]:
-    counts = report.rejects | report.repairs
-    advice = [f"{counts[reason]:,} {advice}." for reason, advice in _ADVICE.items() if reason in counts]
-    private = Counter({name: count for name, count in counts.items() if name.startswith(PRIVATE_USE_PREFIX)})
-    if private:
-        commonest = ", ".join(
-            f"U+{name.removeprefix(PRIVATE_USE_PREFIX)} ({count:,})" for name, count in private.most_common(5)
-        )
-        advice.append(
-            f"{counts.get('private_use', 0):,} labels hold private-use characters, which no model knows, such as "
-            f"{commonest}; say what each stands for under `characters`."
-        )
-    return advice
 
 
 def _from_data_root(folder: Path, data_root: Path) -> str:

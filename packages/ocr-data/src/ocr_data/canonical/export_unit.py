@@ -70,7 +70,8 @@ def export_unit(unit: ExportUnit) -> tuple[ExportReceipt, bool]:
         for error in receipt.errors:
             _stop_unless_allowed(error, unit.config)
         return receipt, True
-    unit.staging.save(receipt := _export(unit, key))
+    receipt = _export(unit, key)
+    unit.staging.save(receipt)
     return receipt, False
 
 

@@ -32,7 +32,7 @@ def source_staging(canonical_root: Path, source_name: str) -> Staging:
     return Staging(canonical_root, source_lock_path(canonical_root, source_name).parent)
 
 
-def settled_source_names(canonical_root: Path) -> list[str]:
+def source_names_in(canonical_root: Path) -> list[str]:
     """List the sources, after completing any export that crashed while it published."""
     for journal in canonical_root.glob(".work/*/journal.json"):
         complete_if_interrupted(source_staging(canonical_root, journal.parent.name))

@@ -32,7 +32,8 @@ class Part:
     def _stored(self, table: str) -> pl.LazyFrame:
         if table not in self.files:
             return pl.DataFrame(tables.canonical_schema(table).empty_table()).lazy()
-        content = (path := self.files[table]).read_bytes()
+        path = self.files[table]
+        content = path.read_bytes()
         if not path.stem.endswith(sha256(content).hexdigest()[:8]):
             raise StoreError(f"{path} is damaged. Export {self.source_name} again, with --overwrite-partitions.")
         return pl.scan_parquet(content)

@@ -14,6 +14,8 @@ from ocr_data.sources.document import Document, Page, Record, Region, Verdict
 from ocr_schema import CATEGORIES, Task, ids, tables
 from ocr_schema.vocabulary import CONTINUES_FLAG
 
+_TARGET = tables.RECORDS.field("target").type
+
 
 class PartTables:
     """Builds each column for all documents at once."""
@@ -43,16 +45,17 @@ class PartTables:
         """Yield each table that has rows, with its name."""
         if not self._documents:
             return
-        yield "documents", _from_rows(tables.DOCUMENTS, self._documents)
+        yield "documents", _from_rows("documents", self._documents)
         regions = None
         if self._pages:
-            yield "pages", (pages := _from_rows(tables.PAGES, [self._page(*page) for page in self._pages]))
-            yield "assets", _from_rows(tables.ASSETS, [self._asset(*page) for page in self._pages])
+            pages = _from_rows("pages", [self._page(*page) for page in self._pages])
+            yield "pages", pages
+            yield "assets", _from_rows("assets", [self._asset(*page) for page in self._pages])
             if any(page.regions for _, _, page in self._pages):
                 regions = self._regions(pages)
                 yield "regions", self._stored_regions(regions)
                 if polygons := self._polygons(regions):
-                    yield "polygons", _from_rows(tables.POLYGONS, polygons)
+                    yield "polygons", _from_rows("polygons", polygons)
         for task in tasks:
             found = [self._listed_records(task)] if task in self._whole_image_records else []
             if regions is not None and task == "layout":
@@ -62,7 +65,7 @@ class PartTables:
             if any(records.num_rows for records in found):
                 yield task, self._with_verdicts(task, pa.concat_tables(found))
         if self._difficulties:
-            yield "difficulties", _from_rows(tables.DIFFICULTIES, self._difficulties)
+            yield "difficulties", _from_rows("difficulties", self._difficulties)
 
     def _with_verdicts(self, task: Task, records: pa.Table) -> pa.Table:
         if not self._verdicts:
@@ -98,7 +101,7 @@ class PartTables:
         values = zip(*chain.from_iterable(page.regions for _, _, page in self._pages), strict=True)
         columns: dict[str, Any] = dict(zip(Region._fields, values, strict=True))
         own_page = pages.append_column("language", self._languages()).take(np.repeat(np.arange(len(counts)), counts))
-        region_ids = tables.region_ids(own_page["page_id"], pa.array(columns["position"], pa.int32()))
+        region_ids = _region_ids(own_page["page_id"], pa.array(columns["position"], pa.int32()))
         corners = np.fromiter(chain.from_iterable(columns["bbox"]), np.float64)
         return pa.table(
             {
@@ -123,13 +126,16 @@ class PartTables:
 
     def _stored_regions(self, regions: pa.Table) -> pa.Table:
         """Only here is a continuation flagged: on a record, a flag says that something may be wrong with it."""
-        stored = regions.select(tables.REGIONS.names).cast(tables.REGIONS)
+        schema = tables.canonical_schema("regions")
+        stored = regions.select(schema.names).cast(schema)
         own = [region for _, _, page in self._pages for region in page.regions]
         if not any(region.continues for region in own):
             return stored
-        flags = [region.quality_flags + (CONTINUES_FLAG,) * region.continues for region in own]
-        place = tables.REGIONS.get_field_index("quality_flags")
-        return stored.set_column(place, tables.REGIONS[place], pa.array(flags, tables.REGIONS[place].type))
+        flags = [
+            (*region.quality_flags, CONTINUES_FLAG) if region.continues else region.quality_flags for region in own
+        ]
+        place = schema.get_field_index("quality_flags")
+        return stored.set_column(place, schema[place], pa.array(flags, schema[place].type))
 
     def _polygons(self, regions: pa.Table) -> list[tuple[object, ...]]:
         polygons = [region.polygons for _, _, page in self._pages for region in page.regions]
@@ -145,7 +151,9 @@ class PartTables:
     def _layout_records(self, pages: pa.Table, regions: pa.Table) -> pa.Table:
         offsets = np.cumsum([0, *(len(page.regions) for _, _, page in self._pages)], dtype=np.int32)
         fields = [regions[name].combine_chunks() for name in ("bbox", "category", "rotation", "reading_order")]
-        elements = pa.ListArray.from_arrays(offsets, pa.StructArray.from_arrays(fields, fields=tables.LAYOUT_ELEMENT))
+        elements = pa.ListArray.from_arrays(
+            offsets, pa.StructArray.from_arrays(fields, fields=_TARGET.field("elements").type.value_type)
+        )
         flags = pa.array([page.layout_flags for _, _, page in self._pages], pa.list_(pa.string()))
         rows = pages.append_column("image_asset_id", pages["page_image_asset_id"]).append_column("quality_flags", flags)
         rows = rows.append_column("language", self._languages())
@@ -158,22 +166,33 @@ class PartTables:
             page_id = None if record.page_index is None else ids.page_id(document_id, record.page_index)
             lineage = {"document_id": document_id, "page_id": page_id, "image_asset_id": page_id and f"asset:{page_id}"}
             rows.append(record._asdict() | lineage | {"source_name": self._source_name})
-            earlier[subject := page_id or document_id] += 1
+            subject = page_id or document_id
+            earlier[subject] += 1
             subject_ids.append(subject if earlier[subject] == 1 else f"{subject}:{earlier[subject]}")
-        record_ids = tables.record_ids(task, self._source_name, pa.array(subject_ids))
+        record_ids = _record_ids(task, self._source_name, pa.array(subject_ids))
         return pa.Table.from_pylist(rows, tables.RECORDS).set_column(0, "record_id", record_ids)
 
     def _records(self, task: Task, rows: pa.Table, subject_ids: pa.ChunkedArray, target: pa.Array) -> pa.Table:
         size, filled = rows.num_rows, tables.TARGET_FIELDS[task]
-        fields = [target if field.name == filled else pa.nulls(size, field.type) for field in tables.TARGET]
+        fields = [target if field.name == filled else pa.nulls(size, field.type) for field in _TARGET]
         columns = dict(zip(rows.column_names, rows.columns, strict=True)) | {
-            "record_id": tables.record_ids(task, self._source_name, subject_ids),
+            "record_id": _record_ids(task, self._source_name, subject_ids),
             "task": pa.repeat(task, size),
-            "target": pa.StructArray.from_arrays(fields, fields=tables.TARGET),
+            "target": pa.StructArray.from_arrays(fields, fields=_TARGET),
         }
         arrays = [columns.get(field.name, pa.nulls(size, field.type)) for field in tables.RECORDS]
         return pa.table(arrays, schema=tables.RECORDS)
 
 
-def _from_rows(schema: pa.Schema, rows: list[Any]) -> pa.Table:
-    return pa.table(list(zip(*rows, strict=True)), schema=schema)
+def _from_rows(table: str, rows: list[Any]) -> pa.Table:
+    return pa.table(list(zip(*rows, strict=True)), schema=tables.canonical_schema(table))
+
+
+def _region_ids(page_ids: pa.Array, positions: pa.Array) -> pa.Array:
+    """Name regions by their position in the annotation, so that correcting a label keeps its id."""
+    numbers = pc.ascii_lpad(positions.cast(pa.string()), 4, "0")
+    return pc.binary_join_element_wise(pc.binary_replace_slice(page_ids, 0, len("page"), "region"), numbers, ":")
+
+
+def _record_ids(task: str, source_name: str, page_or_region_ids: pa.Array) -> pa.Array:
+    return pc.binary_join_element_wise(f"{task}:{source_name}", pc.replace_substring(page_or_region_ids, ":", "_"), ":")

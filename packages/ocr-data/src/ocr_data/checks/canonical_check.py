@@ -6,7 +6,7 @@ from pathlib import Path
 
 import polars as pl
 
-from ocr_data.canonical.folders import settled_source_names, table_folders
+from ocr_data.canonical.folders import source_names_in, table_folders
 from ocr_data.checks.findings import Findings, check_for_strays, check_stored_file
 from ocr_data.units.workers import Workers, map_units
 from ocr_schema import CATEGORIES, TASKS, DataRoots, Source, StoreError, tables
@@ -44,7 +44,7 @@ def validate_canonical(
     canonical_root = (roots or DataRoots.from_environment()).canonical
     if task and task not in TASKS:
         raise StoreError(f"There is no task {task!r}. {did_you_mean(task, TASKS)}")
-    if not (present := settled_source_names(canonical_root)):
+    if not (present := source_names_in(canonical_root)):
         raise StoreError(f"{canonical_root} has no sources. Run `ocr-data export-source` first.")
     findings = Findings()
     for name in [source] if source else present:
@@ -100,7 +100,8 @@ def _check_part(part: _Part) -> tuple[Findings, pl.Series]:
     for root, path, size_bytes in frames["assets"].select("root", "path", "size_bytes").unique().iter_rows():
         _check_page_file(findings, f"{part.roots.get(root, root)}/{path}", size_bytes)
     for root, path, *facts in frames["assets"].select("root", *PageImage._fields).iter_rows():
-        if needs_new_export(image := PageImage(f"{part.roots.get(root, root)}/{path}", *facts)):
+        image = PageImage(f"{part.roots.get(root, root)}/{path}", *facts)
+        if needs_new_export(image):
             findings.add("needs_new_export", f"{image.path} is not of the shape that a viewer shows", _EXPORT_AGAIN)
     return findings, frames["documents"]["document_id"]
 

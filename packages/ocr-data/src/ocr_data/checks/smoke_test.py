@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from ocr_data.checks.findings import Findings
-from ocr_data.views.folders import check_shards_are_whole, reading_shard, settled_view
+from ocr_data.views.folders import check_shards_are_whole, locked_view, reading_shard
 from ocr_rewards import Reward, RewardError
 from ocr_rewards.probes import probe
 from ocr_schema import ConfigError, DataRoots, View
@@ -27,7 +27,7 @@ _WRONG_REWARD = "Choose a reward_profile that reads this task's labels, or exclu
 class TaskScores:
     rows: int
     means: dict[str, float]
-    """Of the `label`, of `honest` answers with a few typos, and of each cheat."""
+    """Of the `label`, of `honest` answers with a few typos, and of each reward hack."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class SmokeTest:
     findings: Findings
 
 
-class _Row(NamedTuple):
+class _RewardRow(NamedTuple):
     id: str
     task: str
     truth: str
@@ -46,14 +46,14 @@ class _Row(NamedTuple):
 def smoke_test_rewards(
     view: str | Path, *, limit: int = 100, model: Path | None = None, roots: DataRoots | None = None
 ) -> SmokeTest:
-    """Score ideal, honest and cheating answers on about `limit` rows, or on all if it is 0.
+    """Score ideal, honest and reward-hacking answers on about `limit` rows, or on all if it is 0.
 
     With `model`, every answer first goes through that folder's tokenizer and back, as a rollout's does.
     """
     round_trip = _tokenizer_round_trip(model) if model else str
     findings = Findings()
     scores: dict[str, list[dict[str, float]]] = defaultdict(list)
-    with settled_view(view, roots) as opened:
+    with locked_view(view, roots) as opened:
         for row in _spread_rows(opened, limit):
             findings.rows += 1
             try:
@@ -64,7 +64,7 @@ def smoke_test_rewards(
     return SmokeTest(tasks, findings)
 
 
-def _score_row(findings: Findings, row: _Row, round_trip: Callable[[str], str]) -> dict[str, float]:
+def _score_row(findings: Findings, row: _RewardRow, round_trip: Callable[[str], str]) -> dict[str, float]:
     reward = Reward.parse(row.reward)
     probes = probe(reward, row.truth, seed=findings.rows)
     answers = {"label": probes.ideal, "honest": probes.honest, **probes.cheats}
@@ -95,7 +95,7 @@ def _first_difference(label: str, decoded: str) -> str:
 def _summarise(findings: Findings, task: str, rows: list[dict[str, float]]) -> TaskScores:
     names = dict.fromkeys(name for row in rows for name in row)
     if "label" not in names:
-        logger.warning("%s has bare checks and no ideal answer, so its cheats are shown but not judged.", task)
+        logger.warning("%s has bare checks and no ideal answer, so its reward hacks are shown but not judged.", task)
     for name in (name for name in names if name != "label"):
         # Not every row has every answer, so each is compared on its own rows.
         pairs = [(row[name], _should_beat(name, row)) for row in rows if name in row and "label" in row]
@@ -104,7 +104,7 @@ def _summarise(findings: Findings, task: str, rows: list[dict[str, float]]) -> T
         if name == "honest":
             findings.add("damage_is_free", f"{task}: answers with typos score as high as the labels", _WRONG_REWARD)
         else:
-            example = f"{task}: the cheat {name!r} averages {worse:.3f}, and honest answers {better:.3f}"
+            example = f"{task}: the reward hack {name!r} averages {worse:.3f}, and honest answers {better:.3f}"
             findings.add("cheat_pays", example, "Weight in normalized_levenshtein_v1, or set a repetition_penalty.")
     return TaskScores(len(rows), {name: fmean(row[name] for row in rows if name in row) for name in names})
 
@@ -114,7 +114,7 @@ def _should_beat(name: str, scores: dict[str, float]) -> float:
     return scores["label"] if name == "honest" else scores.get("honest", scores["label"])
 
 
-def _spread_rows(view: View, limit: int) -> Iterator[_Row]:
+def _spread_rows(view: View, limit: int) -> Iterator[_RewardRow]:
     """Yield rows spread evenly over the whole view, sharing the limit among its tasks."""
     check_shards_are_whole(view)
     totals: dict[str, int] = defaultdict(int)
@@ -137,7 +137,7 @@ def _spread_rows(view: View, limit: int) -> Iterator[_Row]:
                     rows = shard.filter(task=task).select("id", "task", truth, reward).collect()
                     chosen += rows[wanted[task][start:stop] - passed[task]].rows()
                 passed[task] += size
-        yield from map(_Row._make, chosen)
+        yield from map(_RewardRow._make, chosen)
 
 
 def _tokenizer_round_trip(model: Path) -> Callable[[str], str]:

@@ -18,7 +18,7 @@ from ocr_data.canonical.part import parts_of
 from ocr_data.checks.findings import Findings, check_for_strays, check_stored_file
 from ocr_data.errors import SampleError, UnreadableImageError
 from ocr_data.units.workers import Workers, map_units
-from ocr_data.views.folders import reading_shard, settled_view
+from ocr_data.views.folders import locked_view, reading_shard
 from ocr_rewards import Reward, RewardError
 from ocr_schema import SPLITS, DataRoots, Source, StoreError, View, ids, load_profile, tables
 from ocr_schema.images import MAX_ASPECT_RATIO, ImageFinder, PageCut, RowImage, breaks_the_processor, open_image
@@ -67,7 +67,7 @@ def validate_view(
 ) -> Findings:
     """Check every file, row and image of a view, and that no document is in two splits."""
     findings = Findings()
-    with settled_view(view, roots) as opened:
+    with locked_view(view, roots) as opened:
         manifest = opened.manifest
         schema = tables.view_schema(manifest.stage, manifest.image_mode)
         images = ImageFinder(image_root or opened.image_root, opened.images.page_folders)
@@ -78,7 +78,7 @@ def validate_view(
             for file in files
         ]
         hashes: list[tuple[Path, NDArray[np.uint64]]] = []
-        splits_of: dict[str, int] = {}
+        splits_of: dict[str, int] = {}  # a bit for each split, since there may be millions of documents
         for result in map_units(workers or Workers(), _check_shard, shards, total=len(shards), step="check"):
             findings.merge(result.findings)
             hashes.append((opened.root / result.shard.file.path, result.id_hashes))
@@ -116,7 +116,8 @@ def _check_ids_are_unique(findings: Findings, hashes: list[tuple[Path, NDArray[n
     everything.sort()
     repeated = everything[1:][everything[1:] == everything[:-1]]
     for path, own in hashes if len(repeated) else ():
-        if len(rows := np.flatnonzero(np.isin(own, repeated))):
+        rows = np.flatnonzero(np.isin(own, repeated))
+        if len(rows):
             findings.add("duplicate_id", f"{path}, row {rows[0]}", _REMEDY, count=len(rows))
 
 
@@ -195,7 +196,9 @@ def _image_faults(row: dict[str, Any], shard: _Shard) -> Iterator[tuple[str, str
             yield "aspect_ratio", f"the image is {size[0]} x {size[1]}"
         if not any((image or {}).get(key) for key in ("bytes", "image", "page")):
             yield "missing_image", "it has neither bytes nor a path"
-        elif (found := shard.images.find(image)).file is None or shard.opens_files:
+            continue
+        found = shard.images.find(image)
+        if found.file is None or shard.opens_files:
             is_page = isinstance(found.source, PageCut)
             try:
                 if (real := found.open().size if is_page else _verified_size(found)) != size:

@@ -9,7 +9,7 @@ import typer
 import ocr_data
 from ocr_data.cli import options
 from ocr_data.cli.output import print_counts, print_json, print_line, print_table
-from ocr_data.cli.progress import showing_progress
+from ocr_schema.progress import showing_progress
 
 _SHOWN_ROWS = 10
 
@@ -41,8 +41,8 @@ def audit(
         ["id", "suspicion", "reason"], [(one.id, one.suspicion, one.reason) for one in result.suspects[:_SHOWN_ROWS]]
     )
     print_counts(suspects=dict(listed.most_common()), answered=result.answered, **{"passed over": result.passed_over})
-    hard = f" {result.hard_images:,} more look like hard images." * bool(result.hard_images)
-    print_line(f"Something speaks against {result.doubted:,} of {result.rows:,} labels.{hard}")
+    hard = f" {result.hard_images:,} more look like hard images." if result.hard_images else ""
+    print_line(f"{result.doubted:,} of {result.rows:,} labels look suspicious.{hard}")
     if len(files) < 2:
         print_line("With the --predictions of two readers, a wrong label can be told from a hard image.")
     return print_line(f"To review the worst {len(result.suspects):,}, open {result.review_file}")

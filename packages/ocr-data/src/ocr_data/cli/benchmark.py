@@ -7,7 +7,7 @@ import typer
 
 from ocr_data.cli import options
 from ocr_data.cli.output import print_figures, print_json, print_line
-from ocr_data.cli.progress import showing_progress
+from ocr_schema.progress import showing_progress
 
 app = typer.Typer(name="score-benchmark", help="Give a public benchmark's own figure.", no_args_is_help=True)
 

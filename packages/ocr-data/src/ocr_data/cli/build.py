@@ -11,7 +11,7 @@ import ocr_data
 import ocr_schema
 from ocr_data.cli import options
 from ocr_data.cli.output import print_counts, print_json, print_line, print_table
-from ocr_data.cli.progress import showing_progress
+from ocr_schema.progress import showing_progress
 
 if TYPE_CHECKING:
     from ocr_data.views.dry_run import ViewEstimate
@@ -81,7 +81,9 @@ def _print_rows(counts: Sequence["RowCount"]) -> None:
     parts = dict.fromkeys((count.task, count.source_name) for count in counts)
     lines = [[*part, *(rows.get((*part, split), 0) for split in ocr_schema.SPLITS)] for part in parts]
     totals = [sum(count.rows for count in counts if count.split == split) for split in ocr_schema.SPLITS]
-    print_table(["task", "source", *ocr_schema.SPLITS], lines + [["all", "", *totals]] * (len(lines) > 1))
+    if len(lines) > 1:
+        lines.append(["all", "", *totals])
+    print_table(["task", "source", *ocr_schema.SPLITS], lines)
 
 
 def _print_modes(estimate: "ViewEstimate") -> None:

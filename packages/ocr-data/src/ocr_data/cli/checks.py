@@ -8,7 +8,7 @@ import typer
 import ocr_data
 from ocr_data.cli import options
 from ocr_data.cli.output import print_json, print_line, print_table
-from ocr_data.cli.progress import showing_progress
+from ocr_schema.progress import showing_progress
 
 if TYPE_CHECKING:
     from ocr_data.checks.findings import Findings
@@ -64,7 +64,7 @@ def reward_smoke_test(
     config: options.Processing = None,
     as_json: options.Json = False,
 ) -> None:
-    """Check that labels score 1, damaged answers less, empty ones 0, and that no cheat pays."""
+    """Check that labels score 1, damaged answers less, empty ones 0, and that no reward hack pays."""
     result = ocr_data.smoke_test_rewards(view, limit=limit, model=model, roots=options.read_processing(config).roots())
     if not as_json:
         answers = dict.fromkeys(answer for scores in result.tasks.values() for answer in scores.means)

@@ -9,7 +9,7 @@ import ocr_data
 import ocr_schema
 from ocr_data.cli import options
 from ocr_data.cli.output import print_counts, print_json, print_line, print_table
-from ocr_data.cli.progress import showing_progress
+from ocr_schema.progress import showing_progress
 
 
 def export_source(

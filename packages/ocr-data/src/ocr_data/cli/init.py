@@ -11,7 +11,7 @@ import ocr_data
 import ocr_schema
 from ocr_data.cli import options
 from ocr_data.cli.output import print_json, print_line, print_table
-from ocr_data.cli.progress import showing_progress
+from ocr_schema.progress import showing_progress
 
 if TYPE_CHECKING:
     from ocr_data.init.account import FileCount
@@ -75,18 +75,19 @@ def init(
 
 def _as_keys(settings: list[str]) -> dict[str, Any]:
     """`columns.label=truth` is a key inside a key. A key that is given again makes a list."""
+    from ocr_schema.configs import as_list
+
     keys: dict[str, Any] = {}
     for setting in settings:
         key, is_whole, written = setting.partition("=")
         if not (key and is_whole):
             raise ocr_schema.ConfigError(f"--set {setting} has no value. Write it as KEY=VALUE.")
         outer, _, inner = key.partition(".")
-        if not isinstance(place := keys.setdefault(outer, {}) if inner else keys, dict):
+        place = keys.setdefault(outer, {}) if inner else keys
+        if not isinstance(place, dict):
             raise ocr_schema.ConfigError(f"--set {key}: {outer} already has a value. Remove one of the two.")
-        value, earlier = {"true": True, "false": False}.get(written, written), place.get(inner or outer)
-        place[inner or outer] = (
-            value if earlier is None else [*(earlier if isinstance(earlier, list) else [earlier]), value]
-        )
+        name, value = inner or outer, {"true": True, "false": False}.get(written, written)
+        place[name] = [*as_list(place[name]), value] if name in place else value
     return keys
 
 
@@ -102,7 +103,7 @@ def _print_count(files: "FileCount") -> None:
     rows = [(kind, found, files.reached[kind], found - files.reached[kind]) for kind, found in files.found.items()]
     print_table(["files", "found", "reached", "left"], rows)
     for group in files.left:
-        examples = ", ".join(group.paths[:_EXAMPLES]) + ", ..." * (len(group.paths) > _EXAMPLES)
+        examples = ", ".join(group.paths[:_EXAMPLES]) + (", ..." if len(group.paths) > _EXAMPLES else "")
         print_line(f"Left {len(group.paths):,} of the {group.kind}, because {group.reason}: {examples}")
         if group.detail and not group.detail.endswith(group.paths[0]):
             print_line(f"  {group.detail}")

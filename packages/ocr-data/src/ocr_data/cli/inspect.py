@@ -10,7 +10,7 @@ import typer
 import ocr_data
 from ocr_data.cli import options
 from ocr_data.cli.output import print_counts, print_json, print_line, print_table
-from ocr_data.cli.progress import showing_progress
+from ocr_schema.progress import showing_progress
 from ocr_schema.vocabulary import Augmentation
 
 _SHOWN_CHARACTERS = 300
@@ -93,5 +93,5 @@ def _brief(value: object) -> str:
     if isinstance(value, list):
         return ", ".join(f"{item:.1f}" if isinstance(item, float) else item for item in value)
     if isinstance(value, str) and (not value.isprintable() or len(value) > _SHOWN_CHARACTERS):
-        return repr(value[:_SHOWN_CHARACTERS]) + " ..." * (len(value) > _SHOWN_CHARACTERS)
+        return repr(value[:_SHOWN_CHARACTERS]) + (" ..." if len(value) > _SHOWN_CHARACTERS else "")
     return str(value)

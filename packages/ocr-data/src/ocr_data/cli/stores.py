@@ -1,6 +1,6 @@
 """`status`, `sync` and `gc`."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from rich.filesize import decimal
@@ -8,7 +8,10 @@ from rich.filesize import decimal
 import ocr_data
 from ocr_data.cli import options
 from ocr_data.cli.output import print_error, print_json, print_line, print_table
-from ocr_data.cli.progress import showing_progress
+from ocr_schema.progress import showing_progress
+
+if TYPE_CHECKING:
+    from ocr_data.inspect.status import SourceStatus, ViewStatus
 
 
 def status(
@@ -19,31 +22,8 @@ def status(
     if as_json:
         print_json(found)
     else:
-        print_table(
-            ["source", "documents", "pages", "records", "skipped", "size"],
-            [
-                [
-                    one.name,
-                    one.documents,
-                    one.pages,
-                    sum(one.records.values()),
-                    one.skipped_samples,
-                    decimal(one.size_bytes),
-                ]
-                for one in found.sources
-            ],
-        )
-        print_table(
-            ["view", "stage", "rows", "size", "shared crops", "state"],
-            [
-                [
-                    *(one.name, one.stage, sum(one.rows.values())),
-                    *(decimal(one.size_bytes), decimal(one.referenced_bytes) if one.referenced_bytes else ""),
-                    _state([*one.stale_sources, *["its config"] * one.stale_config]),
-                ]
-                for one in found.views
-            ],
-        )
+        print_table(["source", "documents", "pages", "records", "skipped", "size"], map(_source_line, found.sources))
+        print_table(["view", "stage", "rows", "size", "shared crops", "state"], map(_view_line, found.views))
         if not (found.sources or found.views or found.errors):
             print_line("There are no sources or views yet. Start with `ocr-data export-source`.")
         for error in found.errors:
@@ -52,8 +32,16 @@ def status(
         raise typer.Exit(1)
 
 
-def _state(changed: list[str]) -> str:
-    return f"stale ({', '.join(changed)})" if changed else "current"
+def _source_line(source: "SourceStatus") -> list[object]:
+    records = sum(source.records.values())
+    return [source.name, source.documents, source.pages, records, source.skipped_samples, decimal(source.size_bytes)]
+
+
+def _view_line(view: "ViewStatus") -> list[object]:
+    changed = [*view.stale_sources, "its config"] if view.stale_config else view.stale_sources
+    state = f"stale ({', '.join(changed)})" if changed else "current"
+    shared_crops = decimal(view.referenced_bytes) if view.referenced_bytes else ""
+    return [view.name, view.stage, sum(view.rows.values()), decimal(view.size_bytes), shared_crops, state]
 
 
 def sync(

@@ -76,7 +76,8 @@ def count_files(inventory: Inventory, trials: Iterable[Trial]) -> FileCount:
     for path in inventory:
         whole, own = inventory.whole(path), inventory.left.get(path)
         is_label = whole in reached or (suffix_of(path) in _OF_LABELS and not (own and own.reason == "no_labels"))
-        found[kind := "images" if is_image(path) else "labels" if is_label else "other"] += 1
+        kind = "images" if is_image(path) else "labels" if is_label else "other"
+        found[kind] += 1
         if whole in reached:
             in_rows[kind] += 1
         else:
@@ -84,7 +85,8 @@ def count_files(inventory: Inventory, trials: Iterable[Trial]) -> FileCount:
             whys = sorted(tried.get(whole, ()), key=lambda one: one.reason in STRAYS)
             why = own or next(iter(whys), Why("no_label" if kind == "images" else "not_needed"))
             why = _in_words(why, path)
-            left.setdefault((kind, why.reason, suffix_of(path) * (kind == "other")), []).append((printable(path), why))
+            suffix = suffix_of(path) if kind == "other" else ""
+            left.setdefault((kind, why.reason, suffix), []).append((printable(path), why))
     groups = [
         LeftFiles(kind, words, tuple(path for path, _ in files), files[0][1].detail)
         for (kind, words, _), files in left.items()

@@ -7,12 +7,12 @@ from contextlib import suppress
 from typing import Any
 
 from ocr_data.errors import DataError
+from ocr_data.init.candidates import LIST_KEYS, Candidate, grouped
 from ocr_data.init.data_file_shapes import named_stems
 from ocr_data.init.inventory import Inventory, Why
 from ocr_data.init.named_splits import find_splits
 from ocr_data.init.recognise import Reading
 from ocr_data.init.repeats import without_repeats
-from ocr_data.init.sources import LIST_KEYS, Source, grouped
 from ocr_data.init.trial import Trial, try_source
 from ocr_data.init.twin_rules import find_twins
 from ocr_data.sources.files.access import suffix_of
@@ -32,9 +32,9 @@ def choose_sources(
     settings: Mapping[str, Any],
     defaults: Mapping[str, Any],
     workers: Workers,
-) -> list[Source]:
+) -> list[Candidate]:
     """The files of a reading that is not chosen are left in the inventory, with the reason."""
-    sources = [Source(reading) for reading in readings]
+    sources = [Candidate(reading) for reading in readings]
     _apply(settings, defaults, inventory, sources)
     limit = max(_FEWEST_SAMPLES, _FIRST_SAMPLES // max(1, len(sources)))
     for source in sources:
@@ -57,7 +57,7 @@ def choose_sources(
     return merged
 
 
-def _keep_splits(source: Source, inventory: Inventory, workers: Workers) -> None:
+def _keep_splits(source: Candidate, inventory: Inventory, workers: Workers) -> None:
     trial, config = source.trial, source.config()
     if not isinstance(config, DatasetConfig) or config.splits or trial.holds_images:
         return
@@ -70,7 +70,7 @@ def _keep_splits(source: Source, inventory: Inventory, workers: Workers) -> None
         source.trial.reached |= {inventory.whole(name) for own in splits.values() for name in own}
 
 
-def _with_images_elsewhere(inventory: Inventory, sources: list[Source]) -> list[Source]:
+def _with_images_elsewhere(inventory: Inventory, sources: list[Candidate]) -> list[Candidate]:
     """Give twin folders to the data files that found none of their images, and return those."""
     listed = [own for own in sources if own.reading.keys.get("data_file") == own.reading.files]
     lost = [
@@ -96,15 +96,14 @@ def _with_images_elsewhere(inventory: Inventory, sources: list[Source]) -> list[
 
 
 def _apply(
-    settings: Mapping[str, Any], defaults: Mapping[str, Any], inventory: Inventory, sources: list[Source]
+    settings: Mapping[str, Any], defaults: Mapping[str, Any], inventory: Inventory, sources: list[Candidate]
 ) -> None:
     known = {key for source in sources for key in config_type(source.reading.adapter).model_fields}
-    for key in settings.keys() - known - {"ignore", "label_extensions"} if sources else ():
+    if sources and (unknown := settings.keys() - known - {"ignore", "label_extensions"}):
+        key = min(unknown)
         raise ConfigError(f"--set {key}: no adapter that fits has this key. {did_you_mean(key, sorted(known))}")
-    own = dict(settings) | {
-        "ignore": [*settings.get("ignore", ()), *inventory.unread_archives * bool(inventory.archives)]
-    }
-    own = {"archives": bool(inventory.archives), **defaults} | own
+    ignored = [*settings.get("ignore", ()), *(inventory.unread_archives if inventory.archives else ())]
+    own = {"archives": bool(inventory.archives), **defaults, **settings, "ignore": ignored}
     own.pop("label_extensions", None)  # which has chosen the readings
     for source in sources:
         fields = config_type(source.reading.adapter).model_fields
@@ -114,7 +113,7 @@ def _apply(
         source.config()
 
 
-def _try(source: Source, inventory: Inventory, workers: Workers, limit: int | None = None) -> None:
+def _try(source: Candidate, inventory: Inventory, workers: Workers, limit: int | None = None) -> None:
     try:
         source.trial = try_source(source.config(), workers, limit)
     except (DataError, ConfigError) as error:
@@ -122,7 +121,7 @@ def _try(source: Source, inventory: Inventory, workers: Workers, limit: int | No
         source.trial = Trial(errors=[str(error)], left=left)
 
 
-def _are_of_pages(alike: list[Source]) -> bool:
+def _are_of_pages(alike: list[Candidate]) -> bool:
     first, keys = Trial(), alike[0].reading.keys
     if keys["adapter"] != "pairs" or "task" in keys:
         return False
@@ -131,13 +130,13 @@ def _are_of_pages(alike: list[Source]) -> bool:
     return "text" in first.tasks and first.shows_pages
 
 
-def _merged(alike: list[Source], inventory: Inventory, workers: Workers) -> Source:
+def _merged(alike: list[Candidate], inventory: Inventory, workers: Workers) -> Candidate:
     keys = dict(alike[0].reading.keys)
     for key in keys.keys() & LIST_KEYS:
         keys[key] = sorted(value for source in alike for value in source.reading.keys[key])
     for key in keys.keys() & {"data_file", "batches"}:
         keys[key] = _as_patterns(inventory, keys[key], of_folders=key == "batches")
-    merged = Source(Reading(keys, [path for source in alike for path in source.reading.files]))
+    merged = Candidate(Reading(keys, [path for source in alike for path in source.reading.files]))
     for source in alike:
         merged.trial.include(source.trial)
     is_overlapping = len(merged.trial.transcripts) < sum(len(source.trial.transcripts) for source in alike)
@@ -153,10 +152,10 @@ def _as_patterns(inventory: Inventory, paths: list[str], *, of_folders: bool) ->
     if len(paths) < _MAX_NAMED_FILES:
         return paths
     by_name = {f"**/{os.path.basename(path)}" for path in paths}
-    by_suffix = {
-        "*/" * path.count("/") + "*" + os.path.splitext(path)[1] * (not of_folders or path.endswith(".zip"))
-        for path in paths
-    }
+    by_suffix = set()
+    for path in paths:
+        suffix = "" if of_folders and not path.endswith(".zip") else os.path.splitext(path)[1]
+        by_suffix.add("*/" * path.count("/") + f"*{suffix}")
     for patterns in ({re.sub(r"\d+", "*", path) for path in paths}, by_name, by_suffix):
         if len(patterns) < _MAX_NAMED_FILES:
             matches = (

@@ -8,7 +8,7 @@ from textwrap import wrap
 from typing import NamedTuple
 
 from ocr_data.errors import DataError
-from ocr_data.init.sources import Source
+from ocr_data.init.candidates import Candidate
 from ocr_data.init.trial import Trial
 from ocr_data.sources.upstream_splits import split_in_path
 from ocr_rewards import Reward
@@ -21,7 +21,7 @@ _CROP_TASKS = ("layout", *CROP_TRANSCRIPTS)
 _COMMENT_WIDTH = 110
 _DOCUMENTS_TRIED = 2000
 _VIEW = """\
-# A first view: the rows that one model trains on. docs/reference/view.md has the other keys.
+# A first view: the rows that one model trains on. The manual's view reference has the other keys.
 name: {view}
 stage: {stage} # sft, rlvr, preference or eval
 paths:
@@ -60,7 +60,7 @@ class FirstView(NamedTuple):
     notes: list[str]
 
 
-def first_view(name: str, stage: str, sources: Mapping[str, Source], profile: str | None) -> FirstView:
+def first_view(name: str, stage: str, sources: Mapping[str, Candidate], profile: str | None) -> FirstView:
     trial = Trial()
     for source in sources.values():
         trial.tasks += source.trial.tasks
@@ -77,9 +77,10 @@ def first_view(name: str, stage: str, sources: Mapping[str, Source], profile: st
         sources=", ".join(map(json.dumps, sources)),
     )
     text += _rewards_yaml(profile or _profile(tasks), tasks)
-    notes = [
-        f"The profile {profile} cannot write the labels of {', '.join(left_out)}, so the view leaves that out."
-    ] * bool(left_out)
+    notes = []
+    if left_out:
+        lost = ", ".join(left_out)
+        notes.append(f"The profile {profile} cannot write the labels of {lost}, so the view leaves that out.")
     if stage != "eval":
         text += _splits_yaml(sources)
         if sum(len(source.trial.documents) for source in sources.values()) == 1:
@@ -89,7 +90,7 @@ def first_view(name: str, stage: str, sources: Mapping[str, Source], profile: st
     return FirstView(text, tasks, notes)
 
 
-def _splits_yaml(sources: Mapping[str, Source]) -> str:
+def _splits_yaml(sources: Mapping[str, Candidate]) -> str:
     splits = {split for source in sources.values() for split in source.trial.documents.values() if split}
     if any(path.startswith("hf://") for own in sources.values() for path in own.reading.keys.get("data_file", ())):
         splits |= {split for own in sources.values() for split in map(split_in_path, own.reading.files) if split}
@@ -99,7 +100,7 @@ def _splits_yaml(sources: Mapping[str, Source]) -> str:
         for sample_id in islice(source.trial.documents, _DOCUMENTS_TRIED)
     ]
     # A lone train.csv is no split: kept as one, it would leave nothing to validate on.
-    upstream = "  upstream: true # keep the dataset's own\n" * bool(splits - {"train"})
+    upstream = "  upstream: true # keep the dataset's own\n" if splits - {"train"} else ""
     return _SPLITS.format(upstream=upstream, policy=_first_policy(documents))
 
 

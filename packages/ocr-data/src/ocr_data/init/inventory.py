@@ -69,9 +69,11 @@ def take_inventory(root: str, ignore: Sequence[str]) -> Inventory:
         below = subfolders(inventory.whole(folder), below)
         for name in sorted(filter(is_archive, names)):
             path = os.path.join(folder, name)
-            if why := Why("ignored") if ignored.match(path) else _why_not_opened(inventory.whole(path)):
+            why = Why("ignored") if ignored.match(path) else _why_not_opened(inventory.whole(path))
+            if why:
                 inventory.left[path] = why
-                inventory.unread_archives += [path] * (why.reason not in ("ignored", "nested_archive"))
+                if why.reason not in ("ignored", "nested_archive"):
+                    inventory.unread_archives.append(path)
             else:
                 inventory.archives.append(path)
                 below.append(name)

@@ -26,10 +26,10 @@ def _by_folder(images: Collection[str], known: Collection[str]) -> dict[str, lis
     """`blood_test` alone is no split, but it is one beside `blood_train`."""
     families: dict[str, dict[str, str]] = {}
     for step in sorted({step for folder in set(map(os.path.dirname, images)) for step in folder.split("/")}):
-        if word := _SPLIT_WORD.search(step := re.sub(r"\d{3,}", "*", step)):
-            families.setdefault((step[: word.start(1)] + step[word.end(1) :]).lower(), {})[step] = _SPLITS[
-                word[1].lower()
-            ]
+        step = re.sub(r"\d{3,}", "*", step)
+        if word := _SPLIT_WORD.search(step):
+            rest = step[: word.start(1)] + step[word.end(1) :]
+            families.setdefault(rest.lower(), {})[step] = _SPLITS[word[1].lower()]
     splits: dict[str, list[str]] = {}
     for rest, steps in families.items():
         if len({*steps.values(), *(() if rest else known)}) > 1:
@@ -50,6 +50,7 @@ def _by_list(inventory: Inventory, images: Collection[str], encoding: str | None
     splits: dict[str, list[str]] = {}
     for path, split in lists:
         with suppress(SampleError):
-            if 2 * len((own := listed_names(inventory.whole(path), encoding)) & names) > len(own):
+            own = listed_names(inventory.whole(path), encoding)
+            if 2 * len(own & names) > len(own):
                 splits.setdefault(split, []).append(path)
     return splits

@@ -12,8 +12,8 @@ from typing import Any
 from ocr_data.errors import DataError
 from ocr_data.init.account import FileCount
 from ocr_data.init.books import find_books
+from ocr_data.init.candidates import Candidate, as_relative
 from ocr_data.init.first_view import first_view
-from ocr_data.init.sources import Source, as_relative
 from ocr_data.init.survey import survey
 from ocr_data.init.twin_rules import subject_of
 from ocr_data.sources.files.archives import SUFFIXES
@@ -76,7 +76,7 @@ def init_from_dataset(
     level = "line" if not profile or "text" in load_profile(profile).target_serialization else "page"
     found = survey(location, settings, {"level": level}, workers or Workers())
     sources = _named(name, found.sources)
-    notes = [note for source in sources.values() for note in _settle(source, found.root)]
+    notes = [note for source in sources.values() for note in _complete_config(source, found.root)]
     books = Counter(
         book for own in sources.values() if "document_pattern" in own.reading.keys for book in own.trial.documents
     )
@@ -103,22 +103,24 @@ def init_from_dataset(
     return DatasetSetup(*first, tuple(notes), adapters, tuple(views), found.files)
 
 
-def _named(name: str, sources: list[Source]) -> dict[str, Source]:
+def _named(name: str, sources: list[Candidate]) -> dict[str, Candidate]:
     """The largest comes first."""
     if len(sources) == 1:
         return {name: sources[0]}
     named, seen = {}, Counter[str]()
     for source in sorted(sources, key=lambda source: -source.trial.tasks.total()):
-        seen[adapter := source.reading.adapter.replace("-", "_")] += 1
-        named[f"{name[:80]}_{adapter}" + f"_{seen[adapter]}" * (seen[adapter] > 1)] = source
+        adapter = source.reading.adapter.replace("-", "_")
+        seen[adapter] += 1
+        number = f"_{seen[adapter]}" if seen[adapter] > 1 else ""
+        named[f"{name[:80]}_{adapter}{number}"] = source
     return named
 
 
-def _stage_of(source: Source) -> str:
+def _stage_of(source: Candidate) -> str:
     return "eval" if source.config().benchmark else "rlvr" if source.reading.adapter == "teacher-answers" else "sft"
 
 
-def _settle(source: Source, root: str) -> list[str]:
+def _complete_config(source: Candidate, root: str) -> list[str]:
     """Add the keys that its labels and names call for, and return what the user should know."""
     keys, trial = source.reading.keys, source.trial
     if source.reading.adapter in ("pairs", "hybrid_message") and trial.has_dollar_maths:
@@ -141,7 +143,7 @@ def _settle(source: Source, root: str) -> list[str]:
     return notes + (_group_by_book(source, root) if may_group else [])
 
 
-def _group_by_book(source: Source, root: str) -> list[str]:
+def _group_by_book(source: Candidate, root: str) -> list[str]:
     trial, images = source.trial, source.trial.images
     is_image_a_document = len(set(images.values())) == len(trial.documents) and not trial.has_longer_documents
     if not (is_image_a_document and all(path.startswith(root) for path in images.values())):
@@ -177,14 +179,11 @@ def _name_of(location: str) -> str:
 
 
 def _source_yaml(name: str, keys: dict[str, Any]) -> str:
-    keys = (
-        {"dataset_name": name}
-        | keys
-        | {"canonical_output": "../canonical", "skip_errors": keys.get("skip_errors", False)}
-    )
+    keys = {"dataset_name": name, **keys, "canonical_output": "../canonical"}
+    keys.setdefault("skip_errors", False)
     if files := [as_relative(path) for path in keys.get("data_file", ())]:
         keys["data_file"] = files[0] if len(files) == 1 else files
-    lines = ["# A source: where labelled data is, and how to read it. docs/reference/source.md has the other keys."]
+    lines = ["# A source: where labelled data is, and how to read it. The manual has the other keys."]
     for key, value in keys.items():
         for path in (one for one in as_list(value) if isinstance(one, Path) or key == "data_file"):
             if re.search(r"\$[A-Za-z_{]", str(path)):

@@ -83,7 +83,8 @@ def recognise(inventory: Inventory, settings: Mapping[str, Any]) -> list[Reading
 
 
 def recognise_file(inventory: Inventory, name: str, settings: Mapping[str, Any]) -> Reading:
-    found = _page_format(path := inventory.whole(name), may_be_icdar=True)
+    path = inventory.whole(name)
+    found = _page_format(path, may_be_icdar=True)
     adapter = found[0] if found else adapter_of(DataFile(path, name, settings.get("encoding")), settings)
     return _of_one_file(inventory, adapter, name)
 
@@ -120,11 +121,8 @@ def _page_format(path: str, *, may_be_icdar: bool) -> tuple[str, str | None] | N
     """Return the adapter of a file that annotates one page or document, and the image that it names."""
     if (suffix := suffix_of(path)) in (".txt", ".csv"):
         start = read_start(path) if may_be_icdar else ""
-        return (
-            ("icdar", None)
-            if start and is_icdar_line(start.splitlines()[0]) and (are_coordinates(start) or may_be_coordinates(start))
-            else None
-        )
+        starts_with_box = start and is_icdar_line(start.splitlines()[0])
+        return ("icdar", None) if starts_with_box and (are_coordinates(start) or may_be_coordinates(start)) else None
     formats = {adapter: mark for adapter, (suffixes, mark) in _PAGE_FORMATS.items() if suffix in suffixes}
     start = read_start(path, 8192) if formats else ""
     named = _NAMED_IMAGE.search(start)
@@ -154,4 +152,5 @@ def _with_twins(inventory: Inventory, images: Stems, files: dict[str, list[str]]
     for path, stems in files.items():
         labels.setdefault(os.path.dirname(path), set()).update(stems)
     keys = {"adapter": keys["adapter"], "source_path": Path(inventory.root)} | keys
-    return Reading(keys | ({"twin_folders": twins} if (twins := find_twins(labels, images)) else {}), list(files))
+    twins = find_twins(labels, images)
+    return Reading(keys | ({"twin_folders": twins} if twins else {}), list(files))

@@ -5,9 +5,9 @@ import shlex
 from collections.abc import Iterable
 
 from ocr_data.errors import DataError
+from ocr_data.init.candidates import Candidate, grouped
 from ocr_data.init.inventory import Inventory, Why
 from ocr_data.init.recognise import Reading
-from ocr_data.init.sources import Source, grouped
 from ocr_data.init.trial import STRAYS, Subject, Transcript
 from ocr_data.sources.files.access import suffix_of
 from ocr_data.sources.rows import SUFFIXES
@@ -15,7 +15,7 @@ from ocr_data.sources.rows import SUFFIXES
 _RICHEST_FIRST = ("parse", "mineru", "page-xml", "alto", "docling", "label-studio", "paddleocr", "icdar", "hocr")
 
 
-def _preference(source: Source) -> tuple[object, ...]:
+def _preference(source: Candidate) -> tuple[object, ...]:
     adapter, suffix = source.reading.adapter, suffix_of(next(iter(source.reading.files), ""))
     return (
         _RICHEST_FIRST.index(adapter) if adapter in _RICHEST_FIRST else len(_RICHEST_FIRST),
@@ -25,10 +25,10 @@ def _preference(source: Source) -> tuple[object, ...]:
     )
 
 
-def without_repeats(inventory: Inventory, sources: list[Source]) -> list[Source]:
+def without_repeats(inventory: Inventory, sources: list[Candidate]) -> list[Candidate]:
     """Return those that give something new. Raise `DataError` where two disagree."""
-    chosen: list[Source] = []
-    taken: dict[Subject, tuple[Source, Transcript]] = {}
+    chosen: list[Candidate] = []
+    taken: dict[Subject, tuple[Candidate, Transcript]] = {}
     for source in sorted(sources, key=_preference):
         own = source.trial.transcripts
         for subject, first, second in source.trial.clashes[:1]:
@@ -57,13 +57,13 @@ def without_repeats(inventory: Inventory, sources: list[Source]) -> list[Source]
     return chosen
 
 
-def _is_cut_from(source: Source, chosen: list[Source]) -> bool:
+def _is_cut_from(source: Candidate, chosen: list[Candidate]) -> bool:
     """PPOCRLabel's crops would be a second copy of its boxes, and in other splits."""
     folder, name = os.path.split(next(iter(source.reading.files), ""))
     return name == "rec_gt.txt" and any(one.reading.files == [os.path.join(folder, "Label.txt")] for one in chosen)
 
 
-def _leave(source: Source, inventory: Inventory, why: Why | None) -> None:
+def _leave(source: Candidate, inventory: Inventory, why: Why | None) -> None:
     trial, start = source.trial, len(inventory.root.rstrip("/")) + 1
     first_error = Why("malformed", trial.errors[0]) if trial.errors else Why("no_content")
     for path in source.reading.files:

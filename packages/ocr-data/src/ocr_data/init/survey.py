@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 from ocr_data.errors import DataError
 from ocr_data.init.account import FileCount, count_files
+from ocr_data.init.candidates import Candidate
 from ocr_data.init.choice import choose_sources
 from ocr_data.init.inventory import Inventory, is_image, take_inventory
 from ocr_data.init.recognise import Reading, recognise, recognise_file
-from ocr_data.init.sources import Source
 from ocr_data.sources.data_files import data_files
 from ocr_data.sources.files.access import is_file, is_folder
 from ocr_data.units.workers import Workers
@@ -24,7 +24,7 @@ _CAUSES_SHOWN = 3
 
 class Survey(NamedTuple):
     root: str
-    sources: list[Source]
+    sources: list[Candidate]
     files: FileCount
 
 
@@ -82,13 +82,13 @@ def _nothing_to_read(location: str, inventory: Inventory, readings: list[Reading
     elif files.found["images"] and not (files.found["labels"] or groups[0].detail):
         causes.append(
             "Put a .md or .txt file of the same name beside each image, or list them in a CSV file with the columns "
-            f"image and text. docs/sources.md has the other formats.\n{_labelling(inventory.root)}"
+            f"image and text. The manual lists the other formats.\n{_labelling(inventory.root)}"
         )
     return DataError(f"{start} " + "\n".join(causes))
 
 
 def _and_more(paths: tuple[str, ...]) -> str:
-    return f" and {len(paths) - 1:,} more" * (len(paths) > 1)
+    return f" and {len(paths) - 1:,} more" if len(paths) > 1 else ""
 
 
 def _labelling(pages: str) -> str:

@@ -17,7 +17,7 @@ from ocr_data.sources.document import Document, Sample
 from ocr_data.sources.example import Example
 from ocr_data.sources.example_listing import ExampleSample
 from ocr_data.sources.files.embedded import EmbeddedImages
-from ocr_data.units.workers import Workers, map_units
+from ocr_data.units.workers import Workers, map_in_order
 from ocr_schema import CATEGORIES, SourceConfig, tables
 
 _UNIT_SAMPLES, _WHOLE_DOCUMENTS = 2000, 10
@@ -112,16 +112,22 @@ class Trial:
         for record in document.records:
             self.tasks[record.task] += 1
             label = record.target.get(tables.TARGET_FIELDS[record.task]) or ""
-            asked = _CHECKS if record.target.get("checks") else record.question or "table" * (record.task == "table")
+            asked = record.question or ("table" if record.task == "table" else "")
+            if record.target.get("checks"):
+                asked = _CHECKS
             texts.setdefault((record.page_index, asked), [label])
-            self.labels += [label] * (record.task != "question" and len(self.labels) < _LABELS_KEPT)
+            if record.task != "question" and len(self.labels) < _LABELS_KEPT:
+                self.labels.append(label)
         pages = {index for index, _ in texts}
         for page in document.pages:
             self.short_sides.append(min(page.image.width, page.image.height))
             regions = [region for region in page.regions if region.label and CATEGORIES[region.category]]
             is_layout = bool(page.regions and page.layout_flags is not None)
-            self.tasks.update(["layout"] * is_layout + [str(CATEGORIES[region.category]) for region in regions])
-            pages |= {page.page_index} if regions or is_layout else set()
+            if is_layout:
+                self.tasks["layout"] += 1
+            self.tasks.update(str(CATEGORIES[region.category]) for region in regions)
+            if regions or is_layout:
+                pages.add(page.page_index)
             if regions:
                 texts[page.page_index, ""] = [str(region.label) for region in regions]
         for (index, asked), labels in texts.items():
@@ -140,9 +146,8 @@ class Trial:
 
     def _note(self, subject: Subject, transcript: Transcript) -> None:
         earlier = self.transcripts.setdefault(subject, transcript)
-        if earlier.checksum != transcript.checksum and os.path.dirname(earlier.file) != os.path.dirname(
-            transcript.file
-        ):
+        is_same_folder = os.path.dirname(earlier.file) == os.path.dirname(transcript.file)
+        if earlier.checksum != transcript.checksum and not is_same_folder:
             self.clashes.append((subject, earlier, transcript))
 
 
@@ -160,16 +165,16 @@ def try_source(config: SourceConfig, workers: Workers, limit: int | None = None)
         # Strays do not count towards a listing's own limit.
         names = listing.sample_ids[:limit] if is_by_document else listing.sample_ids
         starts = range(0, len(names), _UNIT_SAMPLES)
-        units = ((start, [listing.sample(name) for name in names[start : start + _UNIT_SAMPLES]]) for start in starts)
+        units = (list(map(listing.sample, names[start : start + _UNIT_SAMPLES])) for start in starts)
         quiet = Workers(1) if len(starts) < 2 else workers
-        for _, own in sorted(map_units(quiet, _try_unit, units, total=len(starts), step="try"), key=lambda one: one[0]):
+        for own in map_in_order(quiet, _try_unit, units, total=len(starts), step="try"):
             trial.include(own)
     trial.is_whole, trial.holds_images = not limit or len(listing.sample_ids) <= limit, embedded.has_written
     return trial
 
 
-def _try_unit(unit: tuple[int, list[Sample]]) -> tuple[int, Trial]:
+def _try_unit(samples: list[Sample]) -> Trial:
     trial = Trial()
-    for sample in unit[1]:
+    for sample in samples:
         trial.read(sample)
-    return unit[0], trial
+    return trial

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from ocr_data.canonical.folders import settled_source_names
-from ocr_data.views.folders import known_views, settle
-from ocr_data.views.origin import config_has_moved_on
+from ocr_data.canonical.folders import source_names_in
+from ocr_data.views.folders import complete_interrupted_build, known_views
+from ocr_data.views.origin import is_config_stale
 from ocr_schema import DataRoots, Source, StoreError, View
 
 
@@ -47,13 +47,13 @@ def read_status(*, roots: DataRoots | None = None) -> Status:
     if not roots.canonical.parent.is_dir():
         raise StoreError(f"The data root {roots.canonical.parent} does not exist. Correct OCR_DATA_ROOT.")
     status = Status([], [], [])
-    for name in settled_source_names(roots.canonical):
+    for name in source_names_in(roots.canonical):
         try:
             status.sources.append(_source_status(Source.open(roots.canonical, name)))
         except StoreError as error:
             status.errors.append(str(error))
     for folder in known_views(roots):
-        settle(folder)
+        complete_interrupted_build(folder)
         try:
             if (folder / View.MANIFEST).exists():
                 status.views.append(_view_status(View.open(folder, roots=roots), roots))
@@ -80,5 +80,5 @@ def _view_status(view: View, roots: DataRoots) -> ViewStatus:
         size_bytes=sum(file.size_bytes for file in manifest.shards),
         referenced_bytes=manifest.image_bytes if manifest.image_mode == "referenced" else 0,
         stale_sources=view.stale_sources(),
-        stale_config=config_has_moved_on(view, roots),
+        stale_config=is_config_stale(view, roots),
     )

@@ -6,10 +6,10 @@ from typing import Any
 
 import polars as pl
 
-from ocr_data.canonical.folders import settled_source_names
+from ocr_data.canonical.folders import source_names_in
 from ocr_data.canonical.part import Part, parts_of
 from ocr_data.errors import DataError
-from ocr_data.views.folders import known_views, reading_shard, settled_view
+from ocr_data.views.folders import known_views, locked_view, reading_shard
 from ocr_schema import TASKS, DataRoots, Source, View, ViewManifest, tables
 from ocr_schema.configs import did_you_mean
 
@@ -40,7 +40,7 @@ def trace(row_id: str, *, view: str | Path | None = None, roots: DataRoots | Non
         raise DataError(f"{row_id!r} is no id. {_EXAMPLE}")
     if kind != "view":
         return _trace_record(row_id, None, roots.canonical)
-    with settled_view(view or _view_named(name, roots), roots) as opened:
+    with locked_view(view or _view_named(name, roots), roots) as opened:
         row = _row_of(opened, row_id)
         row["source_changed_since"] = row["source_name"] in opened.stale_sources()
         return _trace_record(row["canonical_record_id"], row, opened.canonical_root or roots.canonical)
@@ -72,7 +72,7 @@ def _row_of(view: View, row_id: str) -> dict[str, Any]:
 
 def _trace_record(record_id: str, row: dict[str, Any] | None, canonical_root: Path) -> Trace:
     task, source_name, _ = record_id.split(":")
-    settled_source_names(canonical_root)
+    source_names_in(canonical_root)
     source = Source.open(canonical_root, source_name)
     for part in parts_of(source):
         record = _find(part, task, record_id=record_id)

@@ -57,7 +57,8 @@ def _lines_of_numbers(text: str) -> list[str]:
 
 def _box_before_text(line: str) -> complex | None:
     """Return its width and height."""
-    x0, y0, x1, y1 = map(int, found.groups()) if (found := _BOX_FIRST.match(line)) else (0, 0, 0, 0)
+    found = _BOX_FIRST.match(line)
+    x0, y0, x1, y1 = map(int, found.groups()) if found else (0, 0, 0, 0)
     is_box = min(x1 - x0, y1 - y0) >= _SMALLEST_SIDE and max(x1, y1) >= _SMALLEST_PAGE
     return complex(x1 - x0, y1 - y0) if is_box and not re.match(r"\d{1,3}(?:,\d{3}){3} ", line) else None
 

@@ -12,6 +12,14 @@ REGIONS_PER_PAGE = 20
 """A view spends about as long on a whole page as on cutting it up, however short its label."""
 
 
+Box = tuple[float, float, float, float]
+
+
+def flags_for(**conditions: object) -> tuple[str, ...]:
+    """Return the names of the quality flags whose condition holds."""
+    return tuple(flag for flag, holds in conditions.items() if holds)
+
+
 class Verdict(NamedTuple):
     """What the readers of a label made of it."""
 
@@ -29,7 +37,7 @@ class Polygons(NamedTuple):
 class Region(NamedTuple):
     position: int
     """Its place among the page's blocks, which is the reading order."""
-    bbox: tuple[float, float, float, float]
+    bbox: Box
     """In pixels of the upright page."""
     rotation: int
     category: str

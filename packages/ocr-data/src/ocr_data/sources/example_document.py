@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from ocr_data.errors import SampleError, UnreadableImageError
-from ocr_data.sources.document import Document, Page, Record, Reject
+from ocr_data.sources.document import Document, Page, Record, Reject, flags_for
 from ocr_data.sources.example import Entry, Example
 from ocr_data.sources.files.access import describe_pages
 from ocr_data.sources.label_guard import as_transcript
@@ -79,7 +79,8 @@ class _Builder:
         page = self._page(example)
         index = page.page_index if page else None
         earlier = self._seen.setdefault((index, example.task, example.question), {})
-        if same := earlier.get(content := _content(example)):
+        content = _content(example)
+        if same := earlier.get(content):
             return self.reject(example, "repeated_row", f"the same as {same.origin}")
         if first := next(iter(earlier.values()), None):
             if not _is_further_pair(example, first):
@@ -112,7 +113,8 @@ class _Builder:
             self._document.upstream_split = split
 
     def _page(self, example: Example) -> Page | None:
-        if not isinstance(path := example.image, str):
+        path = example.image
+        if not isinstance(path, str):
             if example.task != "question":
                 raise SampleError("there is no image. Add one.")
             return None
@@ -121,7 +123,8 @@ class _Builder:
         image, index = _choose_page(self._files[path], example.page_index), example.page_index
         if index is None:
             index = self._indices.setdefault(image, len(self._pages))
-        if (page := self._pages.setdefault(index, Page(index, image, [], None))).image != image:
+        page = self._pages.setdefault(index, Page(index, image, [], None))
+        if page.image != image:
             raise SampleError(f"{path} and {page.image.path} are both page {index + 1} of one document. Keep one.")
         return page
 
@@ -152,7 +155,7 @@ class _Builder:
         label = label.translate(self._characters) if self._characters else label
         private = [] if label.isascii() else _PRIVATE_USE.findall(label)
         self._document.repairs += [f"{PRIVATE_USE_PREFIX}{ord(character):04X}" for character in private]
-        return label, ("private_use",) * bool(private)
+        return label, flags_for(private_use=private)
 
     def _spelled_block(self, block: Block) -> Block:
         content, flags = self._spelled(block.content or "")
@@ -190,7 +193,7 @@ class _Builder:
         self._pages[page.page_index] = placed.pages[0]._replace(language=example.language)
         has_labels = not example.is_layout or any(block.content or block.fault for block in blocks)
         self._document.rejects += [reject for reject in placed.rejects if has_labels or reject.task is None]
-        self._document.repairs += placed.repairs + ["rejected_layout_dropped"] * bool(example.rejected)
+        self._document.repairs += [*placed.repairs, *flags_for(rejected_layout_dropped=example.rejected)]
         return None
 
 

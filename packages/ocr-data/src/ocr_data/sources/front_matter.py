@@ -25,7 +25,8 @@ class PageLabel(NamedTuple):
 
 def split_front_matter(label: str) -> PageLabel:
     """Values are read as words and not as YAML, to which the language `no` is false."""
-    if not (found := _FRONT_MATTER.match(text := label.lstrip().replace("\r\n", "\n"))):
+    text = label.lstrip().replace("\r\n", "\n")
+    if not (found := _FRONT_MATTER.match(text)):
         return PageLabel(label)
     lines = (line.partition(":") for line in found[1].split("\n"))
     values = {key.strip(): value.strip().strip("'\"") for key, _, value in lines}

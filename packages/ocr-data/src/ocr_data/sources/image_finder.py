@@ -30,7 +30,15 @@ class FoundImage(NamedTuple):
 
 
 def page_extensions(config: DatasetConfig) -> tuple[str, ...]:
-    return config.image_extensions + PHOTO_EXTENSIONS * (config.image_extensions == PAGE_EXTENSIONS)
+    is_default = config.image_extensions == PAGE_EXTENSIONS
+    return PAGE_EXTENSIONS + PHOTO_EXTENSIONS if is_default else config.image_extensions
+
+
+def decode_data_uri(uri: str) -> bytes:
+    try:
+        return binascii.a2b_base64(uri.partition(",")[2])
+    except ValueError:
+        raise SampleError("the image's data URI is not base64. Correct it.") from None
 
 
 class ImageFinder:
@@ -55,10 +63,7 @@ class ImageFinder:
         if type(value) not in (str, int) or not (written := str(value).strip()):
             raise SampleError(f"the image is {value!r:.60}. Give the path of one file.")
         if written.startswith("data:"):
-            try:
-                return FoundImage(binascii.a2b_base64(written.partition(",")[2]), None)
-            except ValueError:
-                raise SampleError("the image's data URI is not base64. Correct it.") from None
+            return FoundImage(decode_data_uri(written), None)
         if written.startswith(("http://", "https://", "s3://")):
             raise UnreadableImageError(f"{written[:200]} is not on this machine. Download it, and give its path.")
         if prefix := self._config.strip_image_prefix:
@@ -66,7 +71,8 @@ class ImageFinder:
         path = written.removeprefix("file://")
         if found := self._as_written(path, split):
             return self._named(found)
-        if found := self._by_ending(path := path.replace("\\", "/"), split):
+        path = path.replace("\\", "/")
+        if found := self._by_ending(path, split):
             if (other := self._written_as.setdefault(found, path)) != path:
                 raise UnreadableImageError(f"{found} could be {other!r:.200} or {path!r:.200}. Correct their paths.")
             return self._named(found, ("image_matched_by_file_name",))
@@ -79,11 +85,7 @@ class ImageFinder:
 
     def _as_written(self, written: str, split: str | None) -> str | None:
         path = written.replace("\\", "/")
-        spellings = (
-            [written]
-            if written.isascii() and path == written
-            else [written, path, normalize("NFC", path), normalize("NFD", path)]
-        )
+        spellings = list(dict.fromkeys([written, path, normalize("NFC", path), normalize("NFD", path)]))
         if not path.lower().endswith(self._extensions):
             spellings += [path + extension for extension in self._extensions]
         places = (

@@ -12,6 +12,7 @@ from ocr_data.sources.coordinates import are_coordinates, may_be_coordinates
 from ocr_data.sources.example import Entry, Example
 from ocr_rewards.formats import FormatError, label_format
 from ocr_schema.configs import LabelKind
+from ocr_schema.tasks import CROP_TRANSCRIPTS
 
 _END_TOKENS = re.compile(
     r"<[|｜](?:im_end|end[_▁]?of[_▁]?(?:text|sentence|turn)|eot_id|end|user|md_end)[|｜]>"
@@ -21,6 +22,7 @@ _LONGEST_END_TOKEN = 24
 _FIRST_ENTRIES, _SHARE_OF_BOXES = 100, 0.8
 _REASONING = re.compile(r"<think>.*?</think>", re.DOTALL)
 _FENCED = re.compile(r"```(\w*)[ \t]*\n((?:(?!\n```).)*+)\n```", re.DOTALL)
+_DOCTAGS_TASKS = ("page", *CROP_TRANSCRIPTS)
 _WRAPPING_FENCES = {
     "markdown": ("page", "text", "table"),
     "md": ("page", "text", "table"),
@@ -90,7 +92,8 @@ def without_likely_boxes(entries: Iterable[Entry]) -> Iterator[Entry]:
     labels = list(filter(None, map(_free_text, first)))
     are_boxes = sum(map(may_be_coordinates, labels)) >= _SHARE_OF_BOXES * max(1, len(labels))
     for entry in chain(first, entries):
-        if not (isinstance(entry, Example) and may_be_coordinates(label := _free_text(entry))):
+        label = _free_text(entry)
+        if not (isinstance(entry, Example) and may_be_coordinates(label)):
             yield entry
         elif are_boxes:
             yield entry.dropped("label_is_coordinates", _refusal("coordinates", label))
@@ -137,19 +140,15 @@ def _unwrapped(text: str, task: str) -> str:
         text = text[reasoning.end() :].lstrip()
     if (fenced := _FENCED.fullmatch(text)) and task in _WRAPPING_FENCES.get(fenced[1].lower(), ()):
         return fenced[2]
-    if text.startswith(("<doctag>", "<otsl>", "<formula><loc_", "<text><loc_")) and task in (
-        "page",
-        "text",
-        "table",
-        "formula",
-    ):
+    if text.startswith(("<doctag>", "<otsl>", "<formula><loc_", "<text><loc_")) and task in _DOCTAGS_TASKS:
         parsed = label_format(f"doctags_{task}_v1").parse(text)
         return parsed.text if parsed.keeps_format else text
     return text
 
 
 def _is_xml(text: str) -> bool:
-    if _XML.match(text := _COMMENTS.sub("", text)):
+    text = _COMMENTS.sub("", text)
+    if _XML.match(text):
         return True
     root = _ROOT.match(text)
     return bool(root and not _TAGS_OF_MARKDOWN.fullmatch(root[1]) and f"</{root[1]}>" in text)

@@ -4,7 +4,8 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 
-from ocr_rewards.formats import FormatError
+from ocr_data.sources.document import flags_for
+from ocr_rewards.formats import FormatError, with_bracket_maths
 from ocr_rewards.formats.table import read_markdown, read_otsl, write_html
 from ocr_schema import Task
 
@@ -76,3 +77,11 @@ def task_of(label: str) -> Task:
         with suppress(FormatError):
             return "formula" if bare_latex(label) != label else "text"
     return "text"
+
+
+def convert_dollar_maths(label: str | None, task: str, is_maths: bool | None) -> tuple[str | None, tuple[str, ...]]:
+    """Return the label as the config asks, with a flag if the config does not say and it matters."""
+    if not label or "$" not in label or is_maths is False or task not in ("text", "table", "page"):
+        return label, ()
+    converted = with_bracket_maths(label)
+    return (converted, ()) if is_maths else (label, flags_for(dollar_maths_kept=converted != label))

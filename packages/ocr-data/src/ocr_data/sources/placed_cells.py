@@ -1,6 +1,7 @@
 """Write a table whose cells state their own row and column."""
 
 from collections.abc import Sequence
+from itertools import product
 from typing import NamedTuple
 
 from ocr_rewards.formats import FormatError
@@ -21,15 +22,11 @@ def table_of(cells: Sequence[PlacedCell]) -> str:
     width = max(cell.column + cell.colspan for cell in cells)
     if height * width > MAX_SLOTS:
         raise FormatError("table_too_large", f"The table is over the limit of {MAX_SLOTS:,} slots.")
-    free = {(row, column) for row in range(height) for column in range(width)}
+    free = set(product(range(height), range(width)))
     rows: list[list[Cell]] = [[] for _ in range(height)]
     for row, column, rowspan, colspan, text in dict.fromkeys(cells):
         is_sound = min(row, column) >= 0 and min(rowspan, colspan) > 0
-        slots = (
-            {(row + down, column + across) for down in range(rowspan) for across in range(colspan)}
-            if is_sound
-            else set()
-        )
+        slots = set(product(range(row, row + rowspan), range(column, column + colspan))) if is_sound else set()
         if not (slots and slots <= free):
             raise FormatError("overlapping_spans", f"The cell at row {row + 1}, column {column + 1} has no room.")
         free -= slots

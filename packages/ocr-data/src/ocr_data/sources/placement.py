@@ -11,9 +11,9 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from ocr_data.errors import SampleError
-from ocr_data.sources.document import Document, Page, Region, Reject
+from ocr_data.sources.document import Box, Document, Page, Region, Reject, flags_for
 from ocr_data.sources.labels import NORMALISERS
-from ocr_data.sources.polygons import settle
+from ocr_data.sources.polygons import normalised_shape
 from ocr_rewards.formats import FormatError
 from ocr_schema import CATEGORIES
 from ocr_schema.images import PageImage, StretchedPage
@@ -28,7 +28,7 @@ _ASPECT_TOLERANCE = 0.01
 _CHARACTERS_PER_ROW_HEIGHT = 5
 _TAG = re.compile(r"<[^<>]*>")
 
-Box = tuple[float, float, float, float]
+
 Boxes = NDArray[np.float64]
 Size = tuple[float, float]
 
@@ -103,7 +103,7 @@ def is_on_stored_frame(stated: Size, image: PageImage) -> bool | None:
 
 def place_page(document: Document, page: AnnotatedPage, image: PageImage, *, in_stored_frame: bool = False) -> None:
     """Add the page to the document. `in_stored_frame` says that its boxes ignore the image's EXIF orientation."""
-    width, height = float(image.width), float(image.height)  # comparing floats with ints is slow
+    width, height = float(image.width), float(image.height)
     blocks: Sequence[Block] = page.blocks
     extent = page.extent or _stored_size(image, turned=in_stored_frame and image.orientation > 4)
     if in_stored_frame:
@@ -131,10 +131,10 @@ def place_page(document: Document, page: AnnotatedPage, image: PageImage, *, in_
             outline, corners = _scaled(block.outline, scale_x, scale_y), _scaled(block.corners, scale_x, scale_y)
             if complaint := _fault_of_polygons(outline, corners, width, height):
                 raise SampleError(f"{document.path}, page {page.page_index}, block {position}: {complaint}")
-            if (settled := settle(outline, corners, bbox, angle)) is None:
+            if (shape := normalised_shape(outline, corners, bbox, angle)) is None:
                 document.rejects.append(Reject("empty_polygon", None, page.page_index, position, f"{list(box)}"))
                 continue
-            polygons, angle, flags = settled.polygons, settled.angle, flags + settled.repairs
+            polygons, angle, flags = shape.polygons, shape.angle, flags + shape.repairs
         label, detail = None, block.source_type
         if task := CATEGORIES[category]:
             if content and not fault:
@@ -145,12 +145,12 @@ def place_page(document: Document, page: AnnotatedPage, image: PageImage, *, in_
             if label is None and (fault or task != "diagram"):  # a picture needs no words
                 document.rejects.append(Reject(fault or "no_content", task, page.page_index, position, detail))
         if angle is None:
-            angle, flags = 0, flags + ("may_be_sideways",) * _looks_sideways(category, label, x1 - x0, y1 - y0)
-        if flags:
-            document.repairs += flags
-        source_type, subcategory = block.source_type, block.subcategory
-        region = position, bbox, angle, category, source_type, subcategory, label, flags, block.continues, polygons
-        regions.append(tuple.__new__(Region, region))  # a third of the constructor's time
+            angle = 0
+            if _looks_sideways(category, label, x1 - x0, y1 - y0):
+                flags += ("may_be_sideways",)
+        document.repairs += flags
+        types = category, block.source_type, block.subcategory
+        regions.append(Region(position, bbox, angle, *types, label, flags, block.continues, polygons))
     if page.layout_flags:
         document.repairs += page.layout_flags
     document.pages.append(Page(page.page_index, image, regions, page.layout_flags))
@@ -198,7 +198,7 @@ def _mend(box: Box, width: float, height: float) -> tuple[Box, tuple[str, ...]] 
     overshoot = max(-x0 / width, -y0 / height, x1 / width - 1, y1 / height - 1)
     if overshoot > MAX_OVERSHOOT or x0 > width or y0 > height or x1 < 0 or y1 < 0:
         return None
-    repairs = ("box_reordered",) * ((x0, y0, x1, y1) != box) + ("box_clamped",) * (overshoot > 1e-9)
+    repairs = flags_for(box_reordered=(x0, y0, x1, y1) != box, box_clamped=overshoot > 1e-9)
     return (max(x0, 0.0), max(y0, 0.0), min(x1, width), min(y1, height)), repairs
 
 

@@ -3,19 +3,17 @@
 import math
 from typing import NamedTuple
 
-from ocr_data.sources.document import Polygons
+from ocr_data.sources.document import Box, Polygons
 from ocr_schema.images import Points, straightened_size
 
-Box = tuple[float, float, float, float]
 
-
-class Settled(NamedTuple):
+class Shape(NamedTuple):
     polygons: Polygons | None
     angle: int | None
     repairs: tuple[str, ...]
 
 
-def settle(outline: Points | None, corners: Points | None, box: Box, angle: int | None) -> Settled | None:
+def normalised_shape(outline: Points | None, corners: Points | None, box: Box, angle: int | None) -> Shape | None:
     """Take pixels of the upright page. Return None if the shape holds none of them."""
     repairs: tuple[str, ...] = ()
     if corners is not None:
@@ -37,10 +35,11 @@ def settle(outline: Points | None, corners: Points | None, box: Box, angle: int 
             return None
         corners = None if _fills(box, _in_whole_pixels(corners)) else corners
     if outline is not None:
-        if not _has_area_in(box, outline := _in_whole_pixels(outline)):
+        outline = _in_whole_pixels(outline)
+        if not _has_area_in(box, outline):
             return None
         outline = None if _fills(box, outline) else outline
-    return Settled(Polygons(outline, corners) if outline or corners else None, angle, repairs)
+    return Shape(Polygons(outline, corners) if outline or corners else None, angle, repairs)
 
 
 def _quarter_turn(corners: Points) -> int:

@@ -31,9 +31,8 @@ def with_stated_splits(config: DatasetConfig, entries: Iterable[Entry]) -> Itera
 
 
 def listed_names(path: str, encoding: str | None) -> set[str]:
-    return {line.strip().replace("\\", "/").removeprefix("./") for line in read_text(path, encoding).splitlines()} - {
-        ""
-    }
+    lines = read_text(path, encoding).splitlines()
+    return {line.strip().replace("\\", "/").removeprefix("./") for line in lines} - {""}
 
 
 def names_of(image: str) -> list[str]:

@@ -8,9 +8,10 @@ from msgspec.structs import replace
 
 from ocr_data.errors import SampleError, reason_of
 from ocr_data.sources.data_files import DataFile, data_files
+from ocr_data.sources.document import Box
 from ocr_data.sources.example import Dropped, Entry, Example
 from ocr_data.sources.page_images import PageImages
-from ocr_data.sources.placement import Block, Box, Size
+from ocr_data.sources.placement import Block, Size
 from ocr_data.sources.upstream_splits import split_of_folder
 from ocr_rewards.formats import HEADERS_AND_FOOTERS, Region, write_page_markdown
 from ocr_schema import CATEGORIES
@@ -45,8 +46,7 @@ def each_file(config: DatasetConfig, default: str, read: Callable[[DataFile], It
         try:
             yield from list(read(file))
         except SampleError as error:
-            reason = reason_of(error)
-            yield Dropped(document=file.name, file=file.path, reason=reason, detail=str(error))
+            yield Dropped(document=file.name, file=file.path, reason=reason_of(error), detail=str(error))
 
 
 def read_transcriptions(
@@ -66,7 +66,7 @@ def read_transcriptions(
             example = Example(
                 document=file.name,
                 file=file.path,
-                place=f"page {index + 1}" * (len(pages) > 1),
+                place=f"page {index + 1}" if len(pages) > 1 else "",
                 task="layout",
                 image=path,
                 page_index=index if len(pages) > 1 else None,
@@ -131,11 +131,8 @@ def as_points(numbers: Sequence[float]) -> Points:
 def turned(block: Block, counterclockwise: float) -> Block:
     """Give a block the right angle by which its text is turned. A smaller angle is only skew."""
     quarters = round(counterclockwise / 90) if abs(counterclockwise) <= 720 else 0
-    return (
-        replace(block, angle=-90 * quarters % 360)
-        if quarters and abs(counterclockwise - 90 * quarters) <= _MAX_SKEW
-        else block
-    )
+    is_turned = quarters and abs(counterclockwise - 90 * quarters) <= _MAX_SKEW
+    return replace(block, angle=-90 * quarters % 360) if is_turned else block
 
 
 def joined_words(words: Iterable[str]) -> str:

@@ -20,8 +20,9 @@ def compose_page(random: Random, language: Language, cjk_family: str | None) -> 
     """Return the template's input, and its blocks by number, in reading order. More are offered than will fit."""
     width, height = random.choice(_PAPER_POINTS)
     num_columns = random.choice((1, 2, 2, 3))
-    heads = _running_heads(random, language)
-    across = [[_line("title", language.phrase(random, 3, 8), 1.7)]] * (random.random() < 0.5)
+    heads = _headers_and_footers(random, language)
+    title = _line("title", language.phrase(random, 3, 8), 1.7)
+    across = [[title]] if random.random() < 0.5 else []
     if num_columns > 1 and random.random() < 0.4:
         across.append(_captioned_table(random, language, 7))
     groups = [_group(random, language, {1: 7, 2: 4, 3: 3}[num_columns]) for _ in range(_GROUPS_OFFERED)]
@@ -43,7 +44,7 @@ def compose_page(random: Random, language: Language, cjk_family: str | None) -> 
         "justify": num_columns < 3 and random.random() < 0.7,
         "language": language.code,
         "num_columns": num_columns,
-        "running_heads": heads,
+        "headers_and_footers": heads,
         "across_columns": across,
         "groups": groups,
     }, items
@@ -53,7 +54,7 @@ def _line(kind: str, text: str, scale: float) -> Item:
     return {"type": kind, "label": text, "spans": [{"text": text, "is_maths": False}], "scale": scale}
 
 
-def _running_heads(random: Random, language: Language) -> list[Item]:
+def _headers_and_footers(random: Random, language: Language) -> list[Item]:
     heads = [
         _line("header", language.phrase(random, 2, 5), 0.85)
         | {"is_at_top": True, "across": random.choice((0, 0.5, 1))},
@@ -89,7 +90,7 @@ def _caption(random: Random, language: Language, kind: str, word: str) -> Item:
 def _paragraph(random: Random, language: Language) -> Item:
     pieces: list[tuple[str, str | None]] = []
     for position in range(random.randint(2, 6)):
-        space = language.space * bool(position)
+        space = language.space if position else ""
         if random.random() < 0.12:
             formula = inline_formula(random)
             opening = f"{space}{language.phrase(random, 2, 6)} "

@@ -58,7 +58,7 @@
 #context {
   let full = width - 2 * margin
   let top = margin
-  for item in spec.running_heads {
+  for item in spec.headers_and_footers {
     let size = measure(drawn(item))
     let x = margin + (full - size.width) * item.across
     let y = if item.is_at_top { margin - size.height - 1.5 * gap } else { height - margin + 1.5 * gap }

@@ -5,7 +5,7 @@ from random import Random
 
 from PIL import Image
 
-from ocr_data.sources.placement import Box
+from ocr_data.sources.document import Box
 from ocr_schema.images import wear
 
 # A box around a line this skewed still stays clear of its neighbours' ink.

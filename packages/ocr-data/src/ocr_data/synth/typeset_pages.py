@@ -14,7 +14,7 @@ import typst
 from PIL import Image, ImageFont, ImageOps
 
 from ocr_data.errors import DataError
-from ocr_data.sources.placement import Box
+from ocr_data.sources.document import Box
 from ocr_data.synth.content import compose_page
 from ocr_data.synth.prose import CHINESE, ENGLISH
 from ocr_data.synth.scan_damage import damage_page
@@ -64,7 +64,8 @@ def synthesize_pages(
     if folder.exists() and any(folder.iterdir()):
         raise DataError(f"{folder} is not empty. Choose a new folder, or remove it.")
     if cjk_font:
-        _check_glyphs(cjk_font := cjk_font.resolve())
+        cjk_font = cjk_font.resolve()
+        _check_glyphs(cjk_font)
     (folder / "pages").mkdir(parents=True, exist_ok=True)
     units = [range(start, min(count, start + _PAGES_A_UNIT)) for start in range(0, count, _PAGES_A_UNIT)]
     with TemporaryDirectory() as font_folder:  # the typesetter takes folders, and reads all that is in them

@@ -14,9 +14,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ocr_data.errors import DataError
-from ocr_data.views.folders import check_shards_are_whole, damaged_shard, settled_view
+from ocr_data.views.folders import check_shards_are_whole, damaged_shard, locked_view
 from ocr_schema import SPLITS, DataRoots, View
-from ocr_schema.disk import write_atomically
+from ocr_schema.disk import replacing, write_atomically
 from ocr_schema.images import RowImage
 
 logger = logging.getLogger(__name__)
@@ -50,7 +50,7 @@ def write_messages(
     The two trainers read the same SFT records, and differ in how they take a pair or a reward's truth.
     """
     folder = Path(destination).resolve()
-    with settled_view(view, roots) as opened:
+    with locked_view(view, roots) as opened:
         check_shards_are_whole(opened)
         if folder.is_file() or (any(folder.glob("*")) and not (folder / _MARK).exists()):
             raise DataError(f"{folder} holds other files. Give a new or empty folder.")
@@ -64,13 +64,12 @@ def write_messages(
         files, rows = {split: folder / f"{split}.jsonl" for split in opened.manifest.splits}, {}
         for split, path in files.items():
             lines = _lines(opened, split, folder, trainer, on_progress)
-            with (unfinished := folder / f".{split}.tmp").open("wb") as file:
+            with replacing(path) as file:
                 mixture = opened.manifest.mixture if split == "train" else None
                 if mixture:
                     _write_in_order(lines, np.load(opened.root / mixture.order.path, mmap_mode="r"), file, folder)
                 else:
                     file.writelines(lines)
-            unfinished.replace(path)
             rows[split] = mixture.order.rows if mixture else opened.manifest.split_counts[split]
         for split in set(SPLITS) - files.keys():
             (folder / f"{split}.jsonl").unlink(missing_ok=True)
@@ -135,6 +134,7 @@ def _write_in_order(lines: Iterator[bytes], order: np.ndarray[Any, Any], file: I
 
 def _llama_factory_index(view: View) -> dict[str, Any]:
     is_ranked = view.manifest.stage == "preference"
-    columns = {name: name for name in ("messages", "images", *("chosen", "rejected") * is_ranked)}
+    names = ("messages", "images", "chosen", "rejected") if is_ranked else ("messages", "images")
+    columns = {name: name for name in names}
     entry = {"formatting": "sharegpt", "ranking": is_ranked, "columns": columns, "tags": _TAGS}
     return {f"{view.manifest.name}_{split}": {"file_name": f"{split}.jsonl"} | entry for split in view.manifest.splits}

@@ -10,7 +10,7 @@ import boto3
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
-from ocr_data.transfer.places import copy_verified
+from ocr_data.transfer.storage import copy_verified
 from ocr_data.views.folders import VIEW_FOLDERS
 from ocr_schema import StoreError
 

@@ -10,9 +10,9 @@ from pathlib import Path
 from tempfile import NamedTemporaryFile
 
 from ocr_data.errors import DataError
-from ocr_data.transfer.places import Folder, Place, copy_verified
+from ocr_data.transfer.storage import Folder, Storage, copy_verified
 from ocr_data.units.staging import is_our_part
-from ocr_data.views.folders import image_references, page_checksums, settled_view
+from ocr_data.views.folders import image_references, locked_view, page_checksums
 from ocr_schema import ConfigError, DataRoots, StoreError, View, ViewManifest
 from ocr_schema.images import PAGES
 from ocr_schema.manifests import REMEDY, StoredFile
@@ -44,7 +44,7 @@ def sync_view(
 
     A file that is already there with the right hash is left alone, so running it again resumes and repairs.
     """
-    target, result = _place(destination, num_threads), SyncResult()
+    target, result = _storage_at(destination, num_threads), SyncResult()
     with ExitStack() as stack:
         origin, images, manifest = stack.enter_context(_origin(view, num_threads, roots))
         if origin.describe("") == target.describe(""):
@@ -84,7 +84,7 @@ def sync_view(
     return result
 
 
-def _place(location: str | Path, num_threads: int) -> Place:
+def _storage_at(location: str | Path, num_threads: int) -> Storage:
     if "://" not in str(location):
         return Folder(Path(location).resolve())
     if not str(location).startswith("s3://"):
@@ -97,26 +97,28 @@ def _place(location: str | Path, num_threads: int) -> Place:
 
 
 @contextmanager
-def _origin(view: str | Path, num_threads: int, roots: DataRoots | None) -> Iterator[tuple[Place, Place, ViewManifest]]:
+def _origin(
+    view: str | Path, num_threads: int, roots: DataRoots | None
+) -> Iterator[tuple[Storage, Storage, ViewManifest]]:
     """Yield where the view is, where its images are, and its manifest."""
     if "://" not in str(view):
-        with settled_view(view, roots) as opened:
+        with locked_view(view, roots) as opened:
             yield Folder(opened.root), Folder(opened.image_root, opened.images), opened.manifest
         return
-    bucket = _place(view, num_threads)
+    bucket = _storage_at(view, num_threads)
     if not (manifest := _manifest_in(bucket)):
         raise StoreError(f"There is no view at {view}. Check the address, or finish its upload with `ocr-data sync`.")
     yield bucket, bucket, manifest
 
 
-def _manifest_in(place: Place) -> ViewManifest | None:
-    if place.sha256(View.MANIFEST) is None:
+def _manifest_in(storage: Storage) -> ViewManifest | None:
+    if storage.sha256(View.MANIFEST) is None:
         return None
-    with place.open(View.MANIFEST) as content:
-        return parse_stored(ViewManifest, content.read(), place.describe(View.MANIFEST), remedy=REMEDY)
+    with storage.open(View.MANIFEST) as content:
+        return parse_stored(ViewManifest, content.read(), storage.describe(View.MANIFEST), remedy=REMEDY)
 
 
-def _earlier_copy(target: Place, manifest: ViewManifest) -> ViewManifest | None:
+def _earlier_copy(target: Storage, manifest: ViewManifest) -> ViewManifest | None:
     earlier = _manifest_in(target)
     if earlier and (earlier.name != manifest.name or earlier.canonical_root is not None):
         raise DataError(
@@ -127,7 +129,7 @@ def _earlier_copy(target: Place, manifest: ViewManifest) -> ViewManifest | None:
     return earlier
 
 
-def _images_of_replaced_shards(target: Place, earlier: ViewManifest | None, shards: list[StoredFile]) -> set[str]:
+def _images_of_replaced_shards(target: Storage, earlier: ViewManifest | None, shards: list[StoredFile]) -> set[str]:
     if earlier is None or earlier.image_mode == "embedded":
         return set()
     replaced = set(earlier.shards) - set(shards)
@@ -135,23 +137,23 @@ def _images_of_replaced_shards(target: Place, earlier: ViewManifest | None, shar
     return {name for file in whole for name in _references(target, file, earlier.image_mode)}
 
 
-def _references(place: Place, shard: StoredFile, mode: ImageMode) -> dict[str, str | None]:
+def _references(storage: Storage, shard: StoredFile, mode: ImageMode) -> dict[str, str | None]:
     """Return the files that a shard needs, each with the hash that it must have, if that is known."""
     if mode == "embedded":
         return {}
-    if place.sha256(shard.path) is None:
-        raise _missing(place, shard.path)
-    with NamedTemporaryFile() as local, place.open(shard.path) as content:
-        copy_verified(content, local, shard.sha256, place.describe(shard.path))
+    if storage.sha256(shard.path) is None:
+        raise _missing(storage, shard.path)
+    with NamedTemporaryFile() as local, storage.open(shard.path) as content:
+        copy_verified(content, local, shard.sha256, storage.describe(shard.path))
         local.flush()
         references: dict[str, str | None] = dict.fromkeys(image_references(Path(local.name), mode))
         references |= page_checksums(Path(local.name)) if mode == "page_reference" else {}
     if outside := [name for name in references if name.startswith("/") or ".." in name.split("/")]:
-        raise StoreError(f"{place.describe(shard.path)} names {outside[0]}, outside its data root. Build it again.")
+        raise StoreError(f"{storage.describe(shard.path)} names {outside[0]}, outside its data root. Build it again.")
     return references
 
 
-def _copy_image(origin: Place, target: Place, name: str, exported_sha256: str | None) -> bool:
+def _copy_image(origin: Storage, target: Storage, name: str, exported_sha256: str | None) -> bool:
     sha256 = origin.sha256(name)
     if sha256 is None and name.startswith(f"{PAGES}/"):
         raise StoreError(f"{origin.describe(name)} is missing. Restore it, or export its source and build again.")
@@ -160,7 +162,7 @@ def _copy_image(origin: Place, target: Place, name: str, exported_sha256: str | 
     return _copy(origin, target, name, sha256)
 
 
-def _copy(origin: Place, target: Place, name: str, recorded_sha256: str | None = None) -> bool:
+def _copy(origin: Storage, target: Storage, name: str, recorded_sha256: str | None = None) -> bool:
     """Tell whether the file had to be copied."""
     if (sha256 := recorded_sha256 or origin.sha256(name)) is None:
         raise _missing(origin, name)
@@ -173,5 +175,5 @@ def _copy(origin: Place, target: Place, name: str, recorded_sha256: str | None =
     return True
 
 
-def _missing(place: Place, name: str) -> StoreError:
-    return StoreError(f"{place.describe(name)} is missing. Build the view again with --overwrite, then copy it.")
+def _missing(storage: Storage, name: str) -> StoreError:
+    return StoreError(f"{storage.describe(name)} is missing. Build the view again with --overwrite, then copy it.")

@@ -61,7 +61,8 @@ def _complete(staging: Staging) -> None:
         return
     journal = read_stored(_Journal, journal_file, remedy="Remove it, and run the command with its overwrite flag.")
     for published, staged_name in journal.moves.items():
-        if (staged := staging.work / "staged" / staged_name).exists():
+        staged = staging.work / "staged" / staged_name
+        if staged.exists():
             (staging.root / published).parent.mkdir(parents=True, exist_ok=True)
             staged.replace(staging.root / published)
     for folder in journal.folders:

@@ -10,7 +10,7 @@ from typing import Any
 import ray
 from ray.exceptions import RayError, RayTaskError
 
-from ocr_data.units.workers import WORKER_ENVIRONMENT, Submit, WorkerDiedError
+from ocr_data.units.process_pool import WORKER_ENVIRONMENT, Submit, WorkerDiedError
 from ocr_schema import ConfigError
 
 
@@ -24,7 +24,8 @@ def connect(num_workers: int | None) -> Iterator[tuple[Submit, int]]:
     running: set[Any] = set()
 
     def submit(function: Callable[[Any], Any], unit: Any) -> Future[Any]:
-        running.add(reference := task.remote(function, unit))
+        reference = task.remote(function, unit)
+        running.add(reference)
         future: Future[Any] = reference.future()
         future.add_done_callback(lambda _: running.discard(reference))
         return future

@@ -48,7 +48,8 @@ class Staging:
 
     def current_path(self, file: StoredFile) -> Path:
         """Return where a finished unit's file is: still staged, or published by an earlier run."""
-        return staged if (staged := self.staged_path(file)).exists() else self.root / file.path
+        staged = self.staged_path(file)
+        return staged if staged.exists() else self.root / file.path
 
     def new_file(self) -> Path:
         (self.work / "staged").mkdir(parents=True, exist_ok=True)

@@ -1,36 +1,20 @@
 """Run a function over units: inline, in a process pool, or on a Ray cluster."""
 
-import os
-import signal
-import threading
-import time
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
-from contextlib import AbstractContextManager, contextmanager
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import AbstractContextManager
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from itertools import islice
-from typing import Any, Literal, TypeVar
+from typing import Literal, TypeVar
 
 import loky
 
-from ocr_schema import ConfigError, OcrError
+from ocr_data.units.process_pool import Submit, process_pool
+from ocr_schema import ConfigError
 
 Unit = TypeVar("Unit")
 Result = TypeVar("Result")
-Submit = Callable[[Callable[[Any], Any], Any], Future[Any]]
-
-# Each worker has one core; a thread pool in each would only cost memory.
-WORKER_ENVIRONMENT = {"POLARS_MAX_THREADS": "1", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-
-
-class WorkerDiedError(OcrError):
-    """A worker process was killed."""
-
-    def __str__(self) -> str:
-        return (
-            "A worker died, most often for lack of memory. The published output is unchanged and finished units "
-            "are kept: run the command again, if need be with a lower --num-workers."
-        )
 
 
 @dataclass(frozen=True)
@@ -57,6 +41,18 @@ def map_units(
         yield result
 
 
+def map_in_order(
+    workers: Workers, function: Callable[[Unit], Result], units: Iterable[Unit], *, total: int, step: str
+) -> list[Result]:
+    """Return all results, in the order of their units."""
+    results = dict(map_units(workers, partial(_numbered, function), enumerate(units), total=total, step=step))
+    return [results[number] for number in sorted(results)]
+
+
+def _numbered(function: Callable[[Unit], Result], unit: tuple[int, Unit]) -> tuple[int, Result]:
+    return unit[0], function(unit[1])
+
+
 def _results(
     workers: Workers, function: Callable[[Unit], Result], units: Iterator[Unit], total: int
 ) -> Iterator[Result]:
@@ -64,7 +60,7 @@ def _results(
     if workers.executor == "ray":
         backend = _ray_cluster(workers.num_workers)
     elif (size := min(total, workers.num_workers or loky.cpu_count())) > 1:
-        backend = _process_pool(size)
+        backend = process_pool(size)
     else:
         yield from map(function, units)
         return
@@ -82,27 +78,3 @@ def _ray_cluster(num_workers: int | None) -> AbstractContextManager[tuple[Submit
     except ModuleNotFoundError as error:
         raise ConfigError(f"--executor ray needs {error.name}. Install ocr-data with its `ray` extra.") from None
     return connect(num_workers)
-
-
-@contextmanager
-def _process_pool(size: int) -> Iterator[tuple[Submit, int]]:
-    # loky starts fresh interpreters (a fork hangs in Polars) without running the caller's script again.
-    pool = loky.ProcessPoolExecutor(size, initializer=_follow_driver, initargs=(os.getpid(),), env=WORKER_ENVIRONMENT)
-    try:
-        yield pool.submit, 2 * size
-    except BrokenExecutor:
-        raise WorkerDiedError from None
-    finally:
-        pool.shutdown(kill_workers=True)
-
-
-def _follow_driver(driver_pid: int) -> None:
-    """Leave Ctrl-C to the driver, and end when it does, even by kill -9."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-
-    def watch() -> None:
-        while os.getppid() == driver_pid:
-            time.sleep(0.1)
-        os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()

@@ -17,9 +17,9 @@ from ocr_data.units.workers import Workers, map_units
 from ocr_data.views.folders import VIEW_FOLDERS, view_staging
 from ocr_data.views.keys import key_text
 from ocr_data.views.mixture import write_order
-from ocr_data.views.origin import config_file, config_hash, how_it_is_served, remember_config_file
+from ocr_data.views.origin import config_file, config_hash, remember_config_file, serving_settings
 from ocr_data.views.plan import ViewPlan, merge_row_counts, no_rows_error, planned, view_paths
-from ocr_data.views.warnings import warn_of_surprises
+from ocr_data.views.warnings import warn_about_view
 from ocr_data.views.writing.unit import ViewReceipt, ViewUnit, build_unit, finished_receipt, renewed_receipt
 from ocr_schema import FORMAT_VERSION, SPLITS, View, ViewConfig, ViewManifest, ids
 from ocr_schema.configs import CONFIG_VERSION
@@ -88,7 +88,7 @@ def build_view(
         }
         publish(staging, files, documents, VIEW_FOLDERS)
         remember_config_file(root, config)
-    warn_of_surprises(config, plan, manifest)
+    warn_about_view(config, plan, manifest)
     return BuildResult(View(root.resolve(), manifest), len(receipts), num_reused)
 
 
@@ -165,7 +165,7 @@ def _manifest(config: ViewConfig, plan: ViewPlan, receipts: list[ViewReceipt]) -
     splits = {split: by_folder[split] for split in SPLITS if by_folder[split]}
     image_root = os.path.relpath(canonical_root.parent.resolve(), root.resolve())
     hashes = {split: [file.sha256 for file in shards] for split, shards in splits.items()}
-    served = how_it_is_served(plan.recipe)
+    served = serving_settings(plan.recipe)
     return ViewManifest(
         fingerprint=ids.fingerprint({**hashes, **served}),
         name=plan.recipe.view_name,
@@ -203,5 +203,6 @@ def _resolved_config(config: ViewConfig, plan: ViewPlan) -> bytes:
         },
     }
     yaml = YAML(typ="rt")  # which keeps the order of keys
-    yaml.dump({"format_version": CONFIG_VERSION} | values, text := BytesIO())
+    text = BytesIO()
+    yaml.dump({"format_version": CONFIG_VERSION} | values, text)
     return text.getvalue()

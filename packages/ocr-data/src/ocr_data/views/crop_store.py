@@ -12,7 +12,7 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from ocr_schema import ids
-from ocr_schema.disk import hold_lock, write_atomically
+from ocr_schema.disk import hold_lock, replacing, write_atomically
 from ocr_schema.images import Cut, EncodedCrop, PageDecoder, PageImage, redrawn_pixels
 
 
@@ -107,13 +107,10 @@ class PageCrops:
             return file.read()
 
     def add(self, cut: Cut, crop: EncodedCrop) -> StoredCrop:
-        folder, name = f"{self._data_root}/{self._folder}", self._file_name(cut, self._is_redrawn(cut), crop.is_blank)
-        os.makedirs(folder, exist_ok=True)
-        unfinished = f"{folder}/.{secrets.token_hex(8)}.tmp"
-        with open(unfinished, "wb") as file:
+        reference = f"{self._folder}/{self._file_name(cut, self._is_redrawn(cut), crop.is_blank)}"
+        with replacing(f"{self._data_root}/{reference}") as file:
             file.write(crop.content)
-        os.replace(unfinished, f"{folder}/{name}")
-        return StoredCrop(f"{self._folder}/{name}", len(crop.content), crop.is_blank)
+        return StoredCrop(reference, len(crop.content), crop.is_blank)
 
     def _file_name(self, cut: Cut, is_redrawn: bool, is_blank: bool) -> str:
         # With the size, since a source that was not exported again still has the page's stored one.

@@ -1,5 +1,6 @@
 """What a build would give, without writing it."""
 
+import math
 import time
 from collections import Counter
 from contextlib import suppress
@@ -13,9 +14,10 @@ import polars as pl
 from ocr_data.errors import SampleError
 from ocr_data.units.staging import RejectsTable, add_up
 from ocr_data.units.workers import Workers, map_units
-from ocr_data.views.mixture import Kind, share_out, sorted_out
+from ocr_data.views.drops import DroppedRowError
+from ocr_data.views.mixture import Kind, mixture_parts, positions_by_kind
 from ocr_data.views.plan import merge_row_counts, no_rows_error, planned
-from ocr_data.views.rows.planning import Tally, rows_by_page
+from ocr_data.views.rows.planning import Tally, rows_by_page, with_crop
 from ocr_data.views.writing.unit import ViewUnit
 from ocr_schema import ViewConfig
 from ocr_schema.configs import TaskMixture
@@ -83,7 +85,7 @@ def estimate_view(config: ViewConfig, *, workers: Workers | None = None) -> View
     mixture_rows = sum((unit.mixture_rows for unit in units), Counter[Kind]())
     estimate = ViewEstimate(
         row_counts=row_counts,
-        mixture=share_out(config.task_mixture, mixture_rows) if config.task_mixture and row_counts else (),
+        mixture=mixture_parts(config.task_mixture, mixture_rows) if config.task_mixture and row_counts else (),
         rejects=add_up([unit.rejects for unit in units]),
         deselected=add_up([unit.deselected for unit in units]),
         crops_to_cut=0 if config.image_mode == "page_reference" else sum(unit.crops_to_cut for unit in units),
@@ -109,13 +111,14 @@ def _count_rows(mixture: TaskMixture | None, unit: ViewUnit, decoder: PageDecode
         pages += bool(image)
         for row in rows:
             crop = stored.find(row.cut) if stored and row.cut else None
-            if crop and crop.is_blank and unit.recipe.drop_blank and not row.answer.may_be_blank:
-                tally.drop("blank_image", row.record_id, image, "")
+            try:
+                tally.keep(with_crop(row, unit.recipe, is_blank=bool(crop and crop.is_blank)))
+            except DroppedRowError as error:
+                tally.drop(row.record_id, image, error)
                 continue
-            tally.keep(row)
             if mixture and row.split == "train":
                 trained.append((row.task, row.record_id))
-            text_bytes += _ROW_BYTES + len(row.answer.truth)
+            text_bytes += _ROW_BYTES + len(row.target.truth)
             images += bool(row.size)
             if row.size and not crop:
                 crops += 1
@@ -127,7 +130,7 @@ def _count_rows(mixture: TaskMixture | None, unit: ViewUnit, decoder: PageDecode
     mixed = Counter[Kind]()
     if mixture:
         table = pl.DataFrame(trained, {"task": pl.String, "record_id": pl.String}, orient="row")
-        mixed.update({kind: len(own) for kind, own in sorted_out(mixture, table, unit.selection).items()})
+        mixed.update({kind: len(own) for kind, own in positions_by_kind(mixture, table, unit.selection).items()})
     sizes = crops, pixels, text_bytes, pages, images, stored_bytes
     return _UnitEstimate(name, counts, tally.rejects.counts, tally.deselected, *sizes, mixed)
 
@@ -136,7 +139,7 @@ def _trial_cut(units: list[ViewUnit]) -> _Trial:
     """Measure a source, since a pixel of a scan takes ten times the bytes of one of a clean page."""
     size_bytes, pixels, seconds = 0, 0, list[float]()
     with PageDecoder() as decoder:
-        for unit in units[:: -(-len(units) // _TRIAL_UNITS)]:
+        for unit in units[:: math.ceil(len(units) / _TRIAL_UNITS)]:
             pages = rows_by_page(unit.selection, unit.roots, unit.recipe, Tally(RejectsTable(None)))
             for image, rows in islice(((image, rows) for image, rows in pages if image), _TRIAL_PAGES):
                 with suppress(SampleError):  # the build names it

@@ -23,16 +23,16 @@ def view_staging(root: Path) -> Staging:
     return Staging(root, (root / View.LOCK).parent)
 
 
-def settle(root: Path) -> None:
+def complete_interrupted_build(root: Path) -> None:
     """Complete a build that crashed while it published."""
     complete_if_interrupted(view_staging(root))
 
 
 @contextmanager
-def settled_view(view: str | Path, roots: DataRoots | None = None) -> Iterator[View]:
+def locked_view(view: str | Path, roots: DataRoots | None = None) -> Iterator[View]:
     """Open a view, and keep it from being rebuilt meanwhile."""
     for folder in view_places(view, roots):
-        settle(folder)
+        complete_interrupted_build(folder)
     with View.open(view, roots=roots).in_use():
         yield View.open(view, roots=roots)  # again, since it may have been rebuilt before the lock was ours
 
@@ -50,7 +50,8 @@ def known_views(roots: DataRoots) -> list[Path]:
 
 def check_shards_are_whole(view: View) -> None:
     for file in view.manifest.shards:
-        if not file.is_at(path := view.root / file.path):
+        path = view.root / file.path
+        if not file.is_at(path):
             raise StoreError(f"{path} is missing or changed. Build the view again.")
 
 

@@ -12,16 +12,22 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from ocr_data.canonical.folders import embedded_images, settled_source_names
+from ocr_data.canonical.folders import embedded_images, source_names_in
 from ocr_data.canonical.part import parts_of
 from ocr_data.views.crop_store import CropStore
-from ocr_data.views.folders import check_shards_are_whole, image_references, known_views, settle, view_staging
+from ocr_data.views.folders import (
+    check_shards_are_whole,
+    complete_interrupted_build,
+    image_references,
+    known_views,
+    view_staging,
+)
 from ocr_schema import BusyError, DataRoots, Source, StoreError, View
 from ocr_schema.source import source_in_use
 
 
 @dataclass
-class Garbage:
+class UnusedImages:
     views: list[Path]
     """The views whose crops are kept."""
     missing_views: list[Path]
@@ -32,7 +38,9 @@ class Garbage:
     deleted: bool = False
 
 
-def collect_garbage(*, delete: bool = False, forget_missing: bool = False, roots: DataRoots | None = None) -> Garbage:
+def collect_garbage(
+    *, delete: bool = False, forget_missing: bool = False, roots: DataRoots | None = None
+) -> UnusedImages:
     """Count the crops and embedded images that nothing uses, and with `delete` remove them.
 
     An unfinished build keeps its crops.
@@ -43,42 +51,43 @@ def collect_garbage(*, delete: bool = False, forget_missing: bool = False, roots
         raise StoreError(f"There is no canonical store at {roots.canonical}. Correct OCR_DATA_ROOT.")
     store = CropStore(roots.canonical)
     with store.locked():
-        garbage = Garbage([], [], deleted=delete)
+        unused = UnusedImages([], [], deleted=delete)
         for folder in known_views(roots):
-            settle(folder)
+            complete_interrupted_build(folder)
             is_there = (folder / View.MANIFEST).exists() or view_staging(folder).work.exists()
-            (garbage.views if is_there else garbage.missing_views).append(folder)
-        for folder in garbage.missing_views if delete and not forget_missing else ():
-            if not (folder.parent.is_dir() and folder.is_relative_to(roots.canonical.parent.resolve())):
+            (unused.views if is_there else unused.missing_views).append(folder)
+        for folder in unused.missing_views:
+            is_surely_gone = folder.parent.is_dir() and folder.is_relative_to(roots.canonical.parent.resolve())
+            if delete and not (is_surely_gone or forget_missing):
                 raise StoreError(
                     f"The view {folder} is not there, so nothing was removed. Mount its disk or, if it is gone for "
                     "good, pass --forget-missing."
                 )
-        used = _used_hashes(garbage.views)
+        used = _used_hashes(unused.views)
         for page_folder in Path(store.data_root, store.prefix).glob("??/*/"):
             names = os.listdir(page_folder)  # noqa: PTH208 (millions of names)
             prefix = page_folder.relative_to(store.data_root).as_posix()
             hashes = _hashes(pl.Series([f"{prefix}/{name}" for name in names], dtype=pl.String))
             is_used = used[np.searchsorted(used, hashes)] == hashes
-            garbage.kept_files += int(is_used.sum())
+            unused.kept_files += int(is_used.sum())
             for path in (page_folder / name for name, keep in zip(names, is_used, strict=True) if not keep):
-                if delete and not garbage.unused_files:
+                if delete and not unused.unused_files:
                     store.start_generation()
-                _discard(path, garbage)
+                _discard(path, unused)
             if delete:
                 with suppress(OSError):
                     page_folder.rmdir()  # only if empty
         for folder, note in store.registered_views().items():
-            if delete and folder.resolve() in garbage.missing_views:
+            if delete and folder.resolve() in unused.missing_views:
                 note.unlink()
-        _collect_embedded(roots.canonical, garbage)
-    return garbage
+        _collect_embedded(roots.canonical, unused)
+    return unused
 
 
-def _collect_embedded(canonical_root: Path, garbage: Garbage) -> None:
+def _collect_embedded(canonical_root: Path, unused: UnusedImages) -> None:
     """An export writes them again from the data file if it needs them."""
-    settled_source_names(canonical_root)
-    named_by_views = _embedded_pages(garbage.views)
+    source_names_in(canonical_root)
+    named_by_views = _embedded_pages(unused.views)
     folders = embedded_images(canonical_root, "*")
     for folder in sorted(folders.parent.glob(folders.name)):
         name, used = folder.name.removeprefix("source="), set[str]()
@@ -88,9 +97,9 @@ def _collect_embedded(canonical_root: Path, garbage: Garbage) -> None:
                 used.update(paths.str.split("/").list.last())
             for path in folder.glob("??/*"):
                 if path.name in used or path.name in named_by_views:
-                    garbage.kept_files += 1
+                    unused.kept_files += 1
                 else:
-                    _discard(path, garbage)
+                    _discard(path, unused)
 
 
 def _embedded_pages(folders: list[Path]) -> set[str]:
@@ -103,10 +112,10 @@ def _embedded_pages(folders: list[Path]) -> set[str]:
     return names
 
 
-def _discard(path: Path, garbage: Garbage) -> None:
-    garbage.unused_files += 1
-    garbage.unused_bytes += path.stat().st_size
-    if garbage.deleted:
+def _discard(path: Path, unused: UnusedImages) -> None:
+    unused.unused_files += 1
+    unused.unused_bytes += path.stat().st_size
+    if unused.deleted:
         path.unlink()
 
 
@@ -121,7 +130,8 @@ def _used_hashes(folders: list[Path]) -> NDArray[np.uint64]:
 
 
 def _referencing_shards(folder: Path) -> Iterator[Path]:
-    if (folder / View.MANIFEST).exists() and (view := View.open(folder)).manifest.image_mode == "referenced":
+    view = View.open(folder) if (folder / View.MANIFEST).exists() else None
+    if view and view.manifest.image_mode == "referenced":
         check_shards_are_whole(view)  # or its crops would look unused
         yield from (path for split in view.manifest.splits for path in view.files(split))
     for staged in view_staging(folder).work.glob("staged/*"):

@@ -10,14 +10,14 @@ from dataclasses import fields
 from pydantic import BaseModel
 
 from ocr_data.views.rows.recipe import Recipe, TaskRecipe
-from ocr_data.views.selection.records import Lesson, Selection
+from ocr_data.views.selection.records import ScoredPair, Selection
 from ocr_schema.configs import Condition, RowFilter, SampleRule, SplitPolicy, TaskMixture
-from ocr_schema.images import FIRST_CROP_FIELDS, CropRule
+from ocr_schema.images import CropRule
 
 _FIRST_RELEASE: dict[type, tuple[str, str]] = {
     Condition: ("Condition", "one_of not_in contains not_contains at_least at_most"),
-    CropRule: ("CropRule", " ".join(FIRST_CROP_FIELDS)),
-    Lesson: ("Lesson", "best worst"),
+    CropRule: ("CropRule", "max_edge_ratio min_edge pad_to_square resize_to longest_side format"),
+    ScoredPair: ("Lesson", "best worst"),
     Recipe: (
         "Recipe",
         "view_name stage image_mode profile_name tasks split_policy train_on_benchmarks max_aspect_ratio drop_blank "
@@ -61,7 +61,7 @@ def key_text(value: object) -> str:
 def _changed_fields(value: object) -> list[str]:
     if isinstance(value, BaseModel):
         defaults = {name: field.default for name, field in type(value).model_fields.items()}
-    elif isinstance(value, Lesson):
+    elif isinstance(value, ScoredPair):
         defaults = dict.fromkeys(value._fields)
     else:
         defaults = {field.name: field.default for field in fields(value) if field.compare}  # type: ignore[arg-type]

@@ -1,6 +1,7 @@
 """Mix a view's training rows by weight, as an order of positions. No row is copied."""
 
 import logging
+import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from fnmatch import fnmatchcase
@@ -30,13 +31,14 @@ def check_patterns_match(mixture: TaskMixture, names: Collection[str]) -> None:
     taken = {_part_of(mixture, name) for name in names}
     for pattern, weight in mixture.weights.items():
         if weight and pattern not in taken:
+            hint = "" if mixture.groups else " `by` chooses between task and source."
             raise ConfigError(
                 f"task_mixture: {pattern!r} is left with no {mixture.kind} that has training rows. "
-                f"{did_you_mean(pattern, names)}{' `by` chooses between task and source.' * (not mixture.groups)}"
+                f"{did_you_mean(pattern, names)}{hint}"
             )
 
 
-def sorted_out(mixture: TaskMixture, rows: pl.DataFrame, selection: Selection) -> dict[Kind, Positions]:
+def positions_by_kind(mixture: TaskMixture, rows: pl.DataFrame, selection: Selection) -> dict[Kind, Positions]:
     """Return the positions of some training rows of one unit, which have a `task` and a `record_id`."""
     named = rows.lazy().with_row_index()
     if mixture.groups:
@@ -47,7 +49,7 @@ def sorted_out(mixture: TaskMixture, rows: pl.DataFrame, selection: Selection) -
     return {kind: index.to_numpy() for kind, index in zip(kinds.drop("index").rows(), kinds["index"], strict=True)}
 
 
-def share_out(mixture: TaskMixture, counts: Mapping[Kind, int]) -> tuple[MixturePart, ...]:
+def mixture_parts(mixture: TaskMixture, counts: Mapping[Kind, int]) -> tuple[MixturePart, ...]:
     """Work out how many places of an epoch each part fills."""
     if not counts:
         raise ConfigError("task_mixture orders the train split, which has no rows. Remove it, or change split_policy.")
@@ -87,17 +89,18 @@ def write_order(mixture: TaskMixture, shards: Iterable[tuple[StoredFile, Selecti
     for shard, selection in shards:
         with reading_shard(staging.current_path(shard)) as scanned:
             rows = scanned.select("task", record_id="canonical_record_id").collect()
-        found += [(kind, start + own) for kind, own in sorted_out(mixture, rows, selection).items()]
+        found += [(kind, start + own) for kind, own in positions_by_kind(mixture, rows, selection).items()]
         start += shard.rows
     counts = Counter[Kind]()
     for kind, own in found:
         counts[kind] += len(own)
-    parts, random = share_out(mixture, counts), np.random.default_rng(mixture.seed)
+    parts, random = mixture_parts(mixture, counts), np.random.default_rng(mixture.seed)
     positions = _by_part_and_task(mixture, found)
     runs = [_draw(positions[part.name], part.drawn, mixture, random) for part in parts if part.drawn]
     moments = np.concatenate([(np.arange(len(own)) + random.random(len(own))) / len(own) for own in runs])
     order = np.concatenate(runs)[np.argsort(moments, kind="stable")].ravel()
-    with (written := staging.new_file()).open("wb") as file:
+    written = staging.new_file()
+    with written.open("wb") as file:
         np.save(file, order.astype("<i8", copy=False))
     stored = staging.keep(written, stem="order/part-train", suffix=".npy", rows=len(order))
     return Mixture(order=stored, contiguous=mixture.contiguous, parts=parts)
@@ -113,7 +116,7 @@ def _part_of(mixture: TaskMixture, name: str) -> str | None:
 def _num_runs(rows: int, mixture: TaskMixture) -> int:
     """A last short run is left out where no row may repeat, and filled up where every row must be seen."""
     run = mixture.contiguous or 1
-    return rows // run if mixture.stop == "first_exhausted" else -(-rows // run)
+    return rows // run if mixture.stop == "first_exhausted" else math.ceil(rows / run)
 
 
 def _by_part_and_task(mixture: TaskMixture, kinds: list[tuple[Kind, Positions]]) -> dict[str | None, list[Positions]]:
@@ -129,7 +132,7 @@ def _by_part_and_task(mixture: TaskMixture, kinds: list[tuple[Kind, Positions]])
 def _draw(by_task: list[Positions], places: int, mixture: TaskMixture, random: np.random.Generator) -> Positions:
     """Return a part's runs, one to a line, going through all of its rows before any comes again."""
     run = mixture.contiguous or 1
-    num_passes = -(-places // (run * sum(_num_runs(len(rows), mixture) for rows in by_task)))
+    num_passes = math.ceil(places / (run * sum(_num_runs(len(rows), mixture) for rows in by_task)))
     passes = []
     for rows in by_task:
         shuffled = random.permuted(np.tile(rows, (num_passes, 1)), axis=1)

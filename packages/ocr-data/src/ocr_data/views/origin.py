@@ -18,12 +18,13 @@ def config_hash(config: ViewConfig, recipe: Recipe) -> str:
     scores = config.scores and (config.scores.pair, config.scores.min_margin, scores_digest(config.scores.file))
     benchmarks = [(Path(name).name, benchmark_fingerprint(name, *view_paths(config))) for name in config.decontaminate]
     choice = config.include, config.exclude, config.sample, scores, benchmarks, config.task_mixture
-    served = (serving,) if (serving := how_it_is_served(recipe)) else ()
+    serving = serving_settings(recipe)
+    served = (serving,) if serving else ()
     means = (scores_digest(config.score_file, "score_file"),) if config.score_file else ()
     return ids.fingerprint(key_text((recipe, *choice, *served, *means)))
 
 
-def how_it_is_served(recipe: Recipe) -> dict[str, object]:
+def serving_settings(recipe: Recipe) -> dict[str, object]:
     """Return what changes no row, and yet changes what a model sees or answers."""
     values = recipe.profile.model_dump()
     chosen = {key: {task: values[key][task] for task in recipe.tasks if values[key].get(task)} for key in _SERVING_KEYS}
@@ -38,10 +39,11 @@ def remember_config_file(view_root: Path, config: ViewConfig) -> None:
 
 def config_file(view_root: Path) -> Path | None:
     note = view_staging(view_root).work / "config_file"
-    return path if note.exists() and (path := Path(note.read_text())).is_file() else None
+    path = Path(note.read_text()) if note.exists() else None
+    return path if path and path.is_file() else None
 
 
-def config_has_moved_on(view: View, roots: DataRoots) -> bool:
+def is_config_stale(view: View, roots: DataRoots) -> bool:
     """Tell whether the view's YAML file has been edited, or a source or benchmark that it takes in is new."""
     if view.canonical_root is None or not (path := config_file(view.root)):
         return False

@@ -6,16 +6,16 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ocr_data.canonical.folders import settled_source_names
+from ocr_data.canonical.folders import source_names_in
 from ocr_data.errors import DataError
 from ocr_data.units.workers import Workers
 from ocr_data.views.crop_store import CropStore
 from ocr_data.views.dedup.decontamination import decontaminate
-from ocr_data.views.dedup.duplicates import settle_duplicates
+from ocr_data.views.dedup.duplicates import group_duplicates
 from ocr_data.views.mixture import check_patterns_match
 from ocr_data.views.rows.recipe import Recipe, resolve_recipe
 from ocr_data.views.selection.hard_examples import apply_scores, with_mean_scores
-from ocr_data.views.selection.records import Selection, bears_on, select_parts
+from ocr_data.views.selection.records import Selection, applies_to, select_parts
 from ocr_data.views.selection.sampling import apply_sample
 from ocr_data.views.writing.unit import ViewUnit
 from ocr_schema import ConfigError, Source, StoreError, ViewConfig
@@ -69,7 +69,7 @@ def planned(config: ViewConfig, workers: Workers | None) -> Iterator[ViewPlan]:
             selections = apply_sample(selections, rule, workers)
         if config.decontaminate:
             selections = decontaminate(selections, config.decontaminate, view_paths(config), workers)
-        selections = settle_duplicates(selections, config.split_policy, workers)
+        selections = group_duplicates(selections, config.split_policy, workers)
         units = [ViewUnit(selection, sources[selection.source_name].roots, recipe, store) for selection in selections]
         yield ViewPlan(recipe, sources, store, units, workers)
 
@@ -95,7 +95,7 @@ def no_rows_error(plan: ViewPlan, dropped: dict[str, int]) -> DataError:
 
 
 def source_names(config: ViewConfig, canonical_root: Path) -> list[str]:
-    if not (present := settled_source_names(canonical_root)):
+    if not (present := source_names_in(canonical_root)):
         raise StoreError(f"{canonical_root} has no sources. Run `ocr-data export-source`, or correct canonical_root.")
     groups = config.task_mixture.groups.values() if config.task_mixture else ()
     sections = {"include": config.include, "exclude": config.exclude, "sample": config.sample, "task_mixture": groups}
@@ -107,7 +107,7 @@ def source_names(config: ViewConfig, canonical_root: Path) -> list[str]:
                         f"`{section}` names the source {name!r}, which is not in {canonical_root}. "
                         f"Export it first. {did_you_mean(name, present)}"
                     )
-    return [name for name in present if any(bears_on(rule, name) for rule in config.include)]
+    return [name for name in present if any(applies_to(rule, name) for rule in config.include)]
 
 
 def _check_mixture_early(config: ViewConfig, selections: list[Selection]) -> None:
@@ -121,9 +121,13 @@ def _check_mixture_early(config: ViewConfig, selections: list[Selection]) -> Non
 
 def _check_source(source: Source, config: ViewConfig) -> None:
     name = source.manifest.source_name
-    asked = {task for rule in config.include if bears_on(rule, name) for task in rule.tasks or ()}
-    if missing := sorted(asked - {*source.manifest.tasks, *["page"] * ("layout" in source.manifest.tasks)}):
+    asked = {task for rule in config.include if applies_to(rule, name) for task in rule.tasks or ()}
+    exported = set(source.manifest.tasks)
+    if "layout" in exported:
+        exported.add("page")  # a view composes pages from their regions
+    if missing := sorted(asked - exported):
         logger.warning("%s was exported without %s, so it adds no such rows.", name, ", ".join(missing))
     for file in (file for part in source.manifest.parts.values() for file in part.values()):
-        if not file.is_at(path := source.canonical_root / file.path):
+        path = source.canonical_root / file.path
+        if not file.is_at(path):
             raise StoreError(f"{path} is missing or cut short. Export {name} again.")

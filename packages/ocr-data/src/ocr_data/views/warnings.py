@@ -11,7 +11,7 @@ from ocr_schema import Task, ViewConfig, ViewManifest
 logger = logging.getLogger(__name__)
 
 
-def warn_of_surprises(config: ViewConfig, plan: ViewPlan, manifest: ViewManifest) -> None:
+def warn_about_view(config: ViewConfig, plan: ViewPlan, manifest: ViewManifest) -> None:
     if config.exclude and "excluded" not in manifest.deselected:
         logger.warning("`exclude` matched no row.")
     if pages := manifest.repairs.get("needs_new_export"):
@@ -22,7 +22,8 @@ def warn_of_surprises(config: ViewConfig, plan: ViewPlan, manifest: ViewManifest
         )
     _warn_of_splits(config, plan, manifest)
     for task in sorted({count.task for count in manifest.row_counts}):
-        _warn_of_idle_limits(task, own := plan.recipe.tasks[task])
+        own = plan.recipe.tasks[task]
+        _warn_of_idle_limits(task, own)
         if task in ("layout", "table") and task not in config.reward_profile.by_task:
             _warn_of_edit_similarity(task, own)
         if CONTINUES in own.format.tokens:

@@ -42,4 +42,4 @@ def glyphs_of(latex: str) -> str:
                 glyphs += [] if is_stroke[-1] else [token]
             elif not (token == "}" and is_stroke and is_stroke.pop()):
                 glyphs.append(token.rpartition(" ")[2])
-    return "".join(f"\n{glyph}" for glyph in glyphs) + "\n" * bool(glyphs)
+    return "".join(f"\n{glyph}" for glyph in glyphs) + ("\n" if glyphs else "")

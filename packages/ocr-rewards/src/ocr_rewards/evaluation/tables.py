@@ -9,18 +9,14 @@ from ocr_rewards.evaluation.summary import Breakdown, Difference, Score
 
 def score_table(scores: Breakdown[Score]) -> list[list[str]]:
     """The best answer's score and the failures get a column only where there are any to show."""
-    is_sampled, has_failures = scores.overall.answers > scores.overall.rows, scores.overall.failed > 0
-    header = ["task", "source", "rows", "score", "95% interval", *["best"] * is_sampled, "perfect", "loops", "cut off"]
-    rows = [
-        [
-            *(task, source, f"{one.rows:,}", _figure(one.score, ".3f"), _interval(one.interval, ".3f")),
-            *[_figure(one.best, ".3f")] * is_sampled,
-            *(_figure(share, ".1%") for share in (one.perfect, one.loops, one.cut_off)),
-            *[f"{one.failed:,}"] * has_failures,
-        ]
-        for task, source, one in scores.lines()
-    ]
-    return [header + ["failed"] * has_failures, *rows]
+    header = ["task", "source", "rows", "score", "95% interval", "best", "perfect", "loops", "cut off", "failed"]
+    rows = [header]
+    for task, source, one in scores.lines():
+        figures = _figure(one.score, ".3f"), _interval(one.interval, ".3f"), _figure(one.best, ".3f")
+        shares = (_figure(share, ".1%") for share in (one.perfect, one.loops, one.cut_off))
+        rows.append([task, source, f"{one.rows:,}", *figures, *shares, f"{one.failed:,}"])
+    is_shown = {"best": scores.overall.answers > scores.overall.rows, "failed": scores.overall.failed > 0}
+    return [[cell for name, cell in zip(header, row, strict=True) if is_shown.get(name, True)] for row in rows]
 
 
 def difference_table(differences: Breakdown[Difference]) -> list[list[str]]:

@@ -1,4 +1,4 @@
-"""LightOnOCR's answer: a page's Markdown with its running heads, a link for each figure, and dollars around maths."""
+"""LightOnOCR's format: Markdown with headers and footers, a link for each figure, and dollars around maths."""
 
 from collections.abc import Iterator, Sequence
 from itertools import count

@@ -37,7 +37,8 @@ def _parse(answer: str) -> Parsed:
 
 
 def _write_strictly(page: Page, frame: Frame) -> Label:
-    if not _WHOLE_FRONT_MATTER.match((label := _write(page, frame)).text):
+    label = _write(page, frame)
+    if not _WHOLE_FRONT_MATTER.match(label.text):
         raise FormatError(
             "bad_front_matter",
             f"olmOCR cannot read the language {page.language!r} or the rotation {page.rotation_correction}. "

@@ -54,7 +54,8 @@ class ConfigFile:
             raise _syntax_error(path, error) from None
         if len(documents) != 1 or not isinstance(documents[0], dict):
             raise ConfigError(f"{path} must hold one YAML document of `key: value` lines.")
-        if type(version := documents[0].pop("format_version", 1)) is not int or version < 1:
+        version = documents[0].pop("format_version", 1)
+        if type(version) is not int or version < 1:
             raise ConfigError(f"{path}: format_version is {version!r}. Write {CONFIG_VERSION}, or leave it out.")
         refuse_newer(path, version, CONFIG_VERSION)
         return cls(Path(path), content, documents[0])

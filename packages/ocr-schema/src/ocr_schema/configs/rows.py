@@ -50,13 +50,17 @@ class Condition(ClosedModel):
     model_config = ConfigDict(validate_by_name=True)
 
     one_of: _Values | None = Field(None, validation_alias="in", serialization_alias="in")
+    """The column must have one of these values."""
     not_in: _Values | None = None
+    """The column must have none of these values."""
     contains: Annotated[tuple[str, ...], BeforeValidator(as_list)] | None = None
-    """Any one of these is among the flags, or inside the text."""
+    """One of these strings must be inside the column's text, or among its flags."""
     not_contains: Annotated[tuple[str, ...], BeforeValidator(as_list)] | None = None
+    """None of these strings may be inside the column's text, or among its flags."""
     at_least: _Bound | None = None
-    """For a column of numbers. A row that has none does not match."""
+    """The lowest allowed value of a numeric column. A row with no value does not match."""
     at_most: _Bound | None = None
+    """The highest allowed value of a numeric column. A row with no value does not match."""
 
     @model_validator(mode="after")
     def _has_an_operator(self) -> Self:
@@ -77,7 +81,8 @@ def _plain_value_as_condition(written: Any) -> Any:
 
 def _refuse_bare_numbers(where: Any) -> Any:
     for column in NUMBER_COLUMNS if isinstance(where, dict) else ():
-        if isinstance(value := where.get(column), int | float):
+        value = where.get(column)
+        if isinstance(value, int | float):
             raise key_error(column, f"give a bound, such as {{at_least: {value}}} or {{at_most: {value}}}.")
     return where
 
@@ -96,7 +101,7 @@ def _check_closed_columns(where: dict[str, Condition]) -> dict[str, Condition]:
         condition = where.get(column)
         for value in (*(condition.one_of or ()), *(condition.not_in or ())) if condition else ():
             if value is not None and value not in choices:
-                other = " A source's own types are in source_type." * (column == "category")
+                other = " A source's own types are in source_type." if column == "category" else ""
                 raise key_error(column, f"there is no {column} {value!r}. {did_you_mean(value, choices)}{other}")
     return where
 
@@ -114,15 +119,18 @@ class RowFilter(Section):
     """The rows of some tasks and sources that meet every condition. A part left out matches all rows."""
 
     tasks: TaskNames | None = Field(None, validation_alias=AliasChoices("tasks", "task"))
+    """The tasks that match. If it is not set, all tasks match."""
     sources: Names | None = Field(None, validation_alias=AliasChoices("sources", "source"))
+    """The names of the sources that match. If it is not set, all sources match."""
     where: Where = {}
-    """A value, a list of values, or conditions, for each column. All must hold."""
+    """For each column: a value, a list of values, or conditions. A row must satisfy all of them."""
 
     @classmethod
     def _kept(cls, given: dict[str, Any]) -> dict[str, Any]:
         # Taken as unset, a list whose items are commented out would match everything.
-        for key in (key for key, value in given.items() if value is None):
-            raise key_error(key, f"`{key}` has no value. Give it one, or remove it to match all.")
+        for key, value in given.items():
+            if value is None:
+                raise key_error(key, f"`{key}` has no value. Give it one, or remove it to match all.")
         return given
 
 
@@ -130,37 +138,43 @@ class SampleRule(RowFilter):
     """Of the matching rows, keep those of `count` documents, pages or records. Other rows pass."""
 
     level: Level = "document"
-    """What is counted."""
+    """Whether `count` counts documents, pages or records."""
     count: NonNegativeInt
-    """How many to keep."""
+    """How many of the matching documents, pages or records to keep."""
     seed: int = 42
+    """The random seed that decides which ones are kept."""
 
 
 class ScoreFilter(Section):
     """Keep the rows that a model still gets wrong, by the scores of its sampled answers."""
 
     file: ConfigPath
-    """The scored Parquet file that `score-predictions` wrote."""
+    """The scored Parquet file that `evaluate` or `score-predictions` wrote."""
     pair: Literal["best_worst", "label_worst"] = "best_worst"
-    """What is compared, and so what a preference view sets against each other."""
+    """What is compared: the best response with the worst, or the label with the worst response. In a `preference` view,
+    these two become `chosen` and `rejected`."""
     min_margin: Annotated[float, Field(ge=0, lt=1)] = 0
-    """The two must differ in score by more than this."""
+    """A row is kept only if the two scores differ by more than this."""
 
 
 class SplitPolicy(Section):
     level: Annotated[Level, WithJsonSchema({"enum": [*get_args(Level), "predefined"]})] = "document"
-    """What stays in one split. `predefined` means `document` with `upstream: true`."""
+    """The unit that stays together in one split. `predefined` means `document` with `upstream: true`."""
     seed: int = 42
+    """The random seed that assigns each unit to a split."""
     train_ratio: _Ratio = 0.98
+    """The share of the units that go to `train`."""
     val_ratio: _Ratio = 0.01
+    """The share of the units that go to `val`."""
     test_ratio: _Ratio | None = None
-    """Always what the other two leave; if given, it is checked."""
+    """The share that goes to `test`. It is always what the other two leave. If you give it, it is only checked."""
     upstream: bool = False
-    """Keep the dataset's own split. The ratios then place only the documents that have none."""
+    """Keep the dataset's own split. The ratios then apply only to the documents that have none."""
     duplicates: Literal["together", "drop", "ignore"] = "together"
-    """Pages with the same image or nearly the same text go to one split; `drop` also keeps only one of them."""
+    """What to do with pages that have the same image or nearly the same text: put them into one split, keep only one of
+    them, or do not search for them."""
     similarity: Annotated[float, Field(ge=0.5, le=1)] = 0.65
-    """The share of their phrases that two pages must have in common to be duplicates."""
+    """The share of their text (as shingles) that two pages must have in common to be duplicates."""
 
     @classmethod
     def _kept(cls, given: dict[str, Any]) -> dict[str, Any]:

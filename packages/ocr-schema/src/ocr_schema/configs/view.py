@@ -38,31 +38,35 @@ _NOT_MERGED = {"extends", "name", "paths", "view_root", "canonical_root", "exclu
 
 class _Paths(Section):
     canonical_root: ConfigPath | None = None
-    """The store; by default `canonical` under the data root."""
+    """The canonical store to read. The default is `canonical` under the data root."""
     view_root: ConfigPath | None = None
-    """Where the view is built; by default the YAML file's folder."""
+    """The folder in which the view is built. The default is the YAML file's folder."""
 
 
 class _Materialization(Section):
     mode: Literal["embedded", "source_reference", "nested_reference", "page_reference"] = "embedded"
-    """`source_reference` and `nested_reference` both give paths into the shared crop store. With `page_reference`, no
-    crop is stored: a row is cut from its page when it is read."""
+    """`embedded` puts the crops into the Parquet files. `source_reference` and `nested_reference` both store paths into
+    the shared crop store. `page_reference` stores no crops: each is cut from its page when the row is read."""
 
 
 class _ImageFilter(Section):
     max_aspect_ratio: NonNegativeFloat = 0.0
-    """Drop images whose long side is more than this many times the short one. Those over 200 always go."""
+    """Drop images whose long side is more than this many times the short one. 0 sets no limit of your own, but ratios
+    over 200 are always dropped."""
     drop_blank: bool = True
-    """Drop images of one colour, on which a label cannot be read."""
+    """Drop images of a single colour, on which no label can be read."""
 
 
 class _ImagePolicy(Section):
     note_keys = frozenset({"image_source", "transform"})
 
     materialization: _Materialization = _Materialization()
+    """Where the crops are stored."""
     filter: _ImageFilter = _ImageFilter()
+    """Which images are dropped."""
     format: Literal["png", "jpeg"] = "png"
-    """PNG is lossless. JPEG (quality 95) is a third of the size on scans, and larger on clean pages."""
+    """The file format of the crops. PNG is lossless. JPEG (quality 95) is a third of the size on scans, and larger on
+    clean pages."""
 
     @model_validator(mode="before")
     @classmethod
@@ -74,16 +78,17 @@ class _ImagePolicy(Section):
 
 class _ShardPolicy(Section):
     rows_per_shard: PositiveInt | None = Field(None, validation_alias=AliasChoices("rows_per_shard", "shard_size"))
-    """The most rows in one file."""
+    """The most rows in one Parquet file."""
     max_shard_mb: PositiveInt = 512
-    """An upper bound too: a shard never spans two units."""
+    """The largest size of one Parquet file, in MB. A file may be smaller, because it never spans two units of work."""
 
 
 class _RewardChoice(Section):
     weights: dict[str, PositiveFloat] = Field(min_length=1)
-    """By reward profile. One profile's name may stand in the place of this whole mapping."""
+    """The weight of each reward, by its name. For a single reward, write just its name in the place of the whole
+    mapping."""
     repetition_penalty: Annotated[float, Field(ge=0, le=1)] = 0
-    """The share of its score that an answer loses if all of it is a loop."""
+    """The share of its score that a response loses if all of it is repetition."""
 
 
 _Reward = Annotated[
@@ -97,20 +102,24 @@ _Reward = Annotated[
 
 class _RewardProfile(Section):
     default: _Reward | None = None
-    """If unset, pages and questions get the reward that fits their truth, and other tasks edit distance."""
+    """The reward of each task that `by_task` does not name. If it is not set, a row gets the reward that fits its label
+    format or its ground truth, or else edit similarity."""
     by_task: dict[TaskName, _Reward] = {}
+    """For each task, its reward."""
 
 
 class _TextOptions(Section):
     case_sensitive: bool = True
-    """For `normalized_levenshtein_v1`."""
+    """Whether `normalized_levenshtein_v1` tells upper case from lower case."""
     strip_whitespace: bool = True
-    """For `normalized_levenshtein_v1`."""
+    """Whether `normalized_levenshtein_v1` ignores whitespace at both ends of a text."""
 
 
 class _RewardPayload(_TextOptions):
     default: _TextOptions = _TextOptions()
+    """The options for all tasks. They override the same keys one level up."""
     by_task: dict[TaskName, _TextOptions] = {}
+    """For each task, options that override `default`."""
 
     def options_for(self, task: TaskName) -> dict[str, bool]:
         options: dict[str, bool] = {}
@@ -123,41 +132,49 @@ class ViewConfig(Section):
     note_keys = frozenset({"description", "notes", "lineage", "prompt_templates"})
 
     extends: ConfigPath | None = None
-    """Another view's YAML file, whose keys this one changes. `exclude` adds to that file's."""
+    """Another view's YAML file, from which this one inherits. `exclude` adds to that file's list."""
     name: Name | None = None
-    """Part of each row's id; by default the name of the view's folder."""
+    """The view's name, which is part of each row's id. The default is the name of the view's folder."""
     stage: Stage = Field("sft", validation_alias=AliasChoices("stage", "training_stage"))
+    """What the view is for: supervised fine-tuning, GRPO (`rlvr`), evaluation, or DPO (`preference`)."""
     model_family: str | None = None
-    """`mineru2.5`, `olmocr` or `default`: what a profile of your own starts from, unless that has `extends`."""
+    """The profile that your own profile file inherits from, unless that file has `extends`: `mineru2.5`, `olmocr` or
+    `default`."""
     prompt_profile: str | None = None
-    """A profile's name, or a YAML file; by default `model_family`, or else `default`."""
+    """The model's profile, as a name or a YAML file. The default is `model_family`, or else `default`."""
     paths: _Paths = _Paths()
+    """Where the view reads and writes."""
     canonical_root: ConfigPath | None = None
-    """The same as under `paths`."""
+    """A shorter way to write `paths.canonical_root`."""
     view_root: ConfigPath | None = None
-    """The same as under `paths`."""
+    """A shorter way to write `paths.view_root`."""
     include: Annotated[tuple[RowFilter, ...], BeforeValidator(as_list), Field(min_length=1)]
-    """The records that match any entry. A part left out of an entry matches all."""
+    """The view takes the records that match any entry of this list."""
     exclude: Annotated[tuple[RowFilter, ...], BeforeValidator(as_list)] = ()
-    """Of those, the ones to leave out."""
+    """The view leaves out the records that match any entry of this list."""
     sample: Annotated[tuple[SampleRule, ...], BeforeValidator(as_list)] = ()
-    """Each rule sees the rows that the ones before it kept."""
+    """Rules that keep a random sample of the rows that they match. Each rule sees the rows that the rules before it
+    kept."""
     scores: ScoreFilter | None = None
+    """Hard-example mining: keep only the rows that a model still gets wrong, by the scores of its sampled responses."""
     score_file: ConfigPath | None = None
-    """A scored Parquet file. Each record's mean in it is the column `score`, which conditions can then name."""
+    """A scored Parquet file. Each record's mean score in it becomes the column `score`, which `where` can then use."""
     split_policy: SplitPolicy = SplitPolicy()
+    """How the rows are divided into `train`, `val` and `test`."""
     decontaminate: Annotated[tuple[str, ...], BeforeValidator(split_at_commas)] = ()
-    """Sources and views. Any page that overlaps one of them is dropped."""
+    """Sources and views to keep out of this one. A page that overlaps any of them is dropped."""
     train_on_benchmarks: bool = False
-    """Split a benchmark source like any other, rather than hold all of it out."""
+    """Split a benchmark source like any other source. By default, all of it is held out."""
     task_mixture: Annotated[
         TaskMixture | None, BeforeValidator(bare_weights, json_schema_input_type=TaskMixture | dict[str, float])
     ] = None
+    """The share of training that each task, source or group gets, whatever its size."""
     target_serialization: dict[TaskName, str] = {}
-    """Each task's label format, where it is not the profile's."""
+    """For each task, a label format that replaces the profile's."""
     image_policy: _ImagePolicy = _ImagePolicy()
+    """How the images are stored and filtered."""
     image_transform: dict[TaskName, ImageTransform] = {}
-    """Replaces the profile's rule for that task."""
+    """For each task, a rule for resizing that replaces the profile's."""
     shard_policy: Annotated[
         _ShardPolicy,
         BeforeValidator(
@@ -165,6 +182,7 @@ class ViewConfig(Section):
             json_schema_input_type=PositiveInt | _ShardPolicy,
         ),
     ] = Field(_ShardPolicy(), validation_alias=AliasChoices("shard_policy", "sharding", "shard_size"))
+    """The size of the Parquet files. A plain number means `rows_per_shard`."""
     reward_profile: Annotated[
         _RewardProfile,
         BeforeValidator(
@@ -172,8 +190,11 @@ class ViewConfig(Section):
             json_schema_input_type=str | _RewardProfile,
         ),
     ] = _RewardProfile()
+    """How responses are scored, in GRPO and in evaluation. A plain name means `default`."""
     reward_payload: _RewardPayload = _RewardPayload()
+    """Options of the edit similarity reward."""
     execution: Execution = Execution()
+    """How the work is run."""
 
     _file: Path | None = PrivateAttr(None)
 
@@ -258,8 +279,8 @@ def _view_root(config: ViewConfig, path: Path) -> Path:
     return config.paths.view_root or config.view_root or Path(path).resolve().parent
 
 
-def _read_with_bases(path: Path, roots: DataRoots, heirs: tuple[Path, ...]) -> ViewConfig:
-    if path.resolve() in heirs or len(heirs) > _MAX_BASES:
+def _read_with_bases(path: Path, roots: DataRoots, descendants: tuple[Path, ...]) -> ViewConfig:
+    if path.resolve() in descendants or len(descendants) > _MAX_BASES:
         raise ConfigError(f"{path}: `extends` goes in a circle, or through over {_MAX_BASES} files. Shorten it.")
     file = ConfigFile.read(path)
     if file.values.get("extends") is None:
@@ -268,8 +289,8 @@ def _read_with_bases(path: Path, roots: DataRoots, heirs: tuple[Path, ...]) -> V
     assert own.extends is not None
     if not own.extends.is_file():
         raise ConfigError(f"{path}: extends: {own.extends} is no file. Give the path of a view's YAML file.")
-    base = _read_with_bases(own.extends, roots, (*heirs, path.resolve()))
-    config = replace(file, values=laid_over(_heritage(base, file.values), file.values)).validate(ViewConfig, roots)
+    base = _read_with_bases(own.extends, roots, (*descendants, path.resolve()))
+    config = replace(file, values=laid_over(_inherited(base, file.values), file.values)).validate(ViewConfig, roots)
     # An ablation gets a folder beside its base's, so that it never replaces it.
     name = config.name or (path.resolve().parent.name if path.stem == "view" else path.stem)
     paths = _Paths(
@@ -282,11 +303,12 @@ def _read_with_bases(path: Path, roots: DataRoots, heirs: tuple[Path, ...]) -> V
     return config.model_copy(update={"extends": None, "paths": paths, "exclude": base.exclude + config.exclude})
 
 
-def _heritage(base: ViewConfig, changes: dict[Any, Any]) -> ViewConfig:
-    """Return the base without what is its alone, and without its ratios if the heir gives any."""
+def _inherited(base: ViewConfig, changes: dict[Any, Any]) -> ViewConfig:
+    """Return the base without what is its alone, and without its ratios if its descendant gives any."""
     values = {key: getattr(base, key) for key in base.model_fields_set - _NOT_MERGED}
     ratios = {"train_ratio", "val_ratio", "test_ratio"}
-    if isinstance(policy := changes.get("split_policy"), dict) and policy.keys() & ratios:
+    policy = changes.get("split_policy")
+    if isinstance(policy, dict) and policy.keys() & ratios:
         kept = base.split_policy.model_dump(exclude_unset=True, exclude=ratios)
         values["split_policy"] = SplitPolicy.model_construct(**kept)
     return ViewConfig.model_construct(**values)

@@ -24,7 +24,6 @@ from .row_image import PAGES as PAGES
 from .row_image import ImageFinder as ImageFinder
 from .row_image import PageCut as PageCut
 from .row_image import RowImage as RowImage
-from .shapes import FIRST_CROP_FIELDS as FIRST_CROP_FIELDS
 from .shapes import MAX_ASPECT_RATIO as MAX_ASPECT_RATIO
 from .shapes import CropRule as CropRule
 from .shapes import Cut as Cut

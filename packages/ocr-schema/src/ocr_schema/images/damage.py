@@ -87,7 +87,8 @@ def _unevenness(size: tuple[int, int], noise: np.random.Generator) -> np.ndarray
 def _compressed(image: Image.Image, quality: int) -> Image.Image:
     if max(image.size) > 65_000:  # JPEG's limit
         return image
-    image.save(file := BytesIO(), "JPEG", quality=quality)
+    file = BytesIO()
+    image.save(file, "JPEG", quality=quality)
     return Image.open(file)
 
 

@@ -75,7 +75,8 @@ class PageDecoder:
         with self._pdf_page(page) as (pdf_page, forms):
             if not forms.are_filled(pdf_page):
                 return None
-            bare = (bitmap := _bitmap(pdf_page)).to_numpy().copy()
+            bitmap = _bitmap(pdf_page)
+            bare = bitmap.to_numpy().copy()
             forms.draw(pdf_page, bitmap)
         return np.asarray((bitmap.to_numpy() != bare).any(axis=2))
 
@@ -118,7 +119,8 @@ def _decode_image(page: PageImage) -> Pixels:
     if page.pdf_page is not None:
         return _decode_tiff_page(page, page.pdf_page)
     content = read_unchanged(page)
-    with open_image(file := BytesIO(content), page.path) as image:
+    file = BytesIO(content)
+    with open_image(file, page.path) as image:
         is_as_stored = page.orientation == 1 and image.size == (page.width, page.height)
         if is_as_stored and (pixels := _decode_quickly(image, content)) is not None:
             return pixels
@@ -128,7 +130,8 @@ def _decode_image(page: PageImage) -> Pixels:
 def _decode_tiff_page(page: PageImage, index: int) -> Pixels:
     version, name = file_version(page.path), f"{page.path}, page {index}"
     _check_file_unchanged(_whole_file(page), version)
-    if index >= len(headers := _tiff_headers(page.path, version)):
+    headers = _tiff_headers(page.path, version)
+    if index >= len(headers):
         raise _changed(page)
     with open_page_file(page.path) as file, TiffPageFile(file, headers[index]) as own, open_image(own, name) as image:
         return _as_shown(image, own, page)

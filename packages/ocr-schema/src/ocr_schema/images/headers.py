@@ -3,16 +3,14 @@
 import hashlib
 import math
 import os
-import re
 import struct
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from numbers import Real
 from typing import IO, Any, NamedTuple, Self
 
 import pypdfium2
-import simplejpeg
 from PIL import ExifTags, Image, UnidentifiedImageError
 from PIL.TiffImagePlugin import TiffImageFile
 
@@ -34,9 +32,9 @@ _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "JPEG2000", "PPM", "AVI
 # A fine fax, at 204 x 196 dpi, reads as it is stored. Beyond the second ratio, the resolution is nonsense.
 _LEAST_STRETCH, _MOST_STRETCH = 1.05, 5
 
-_HEAD_BYTES, _TAIL_BYTES = 4096, 16384
+_TAIL_BYTES = 16384
 _ORIENTATION_KEYS = {"exif", "Raw profile type exif", "XML:com.adobe.xmp"}
-_PNG_HEADER = re.compile(rb"\x89PNG\r\n\x1a\n\0\0\0\rIHDR(.{4})(.{4})(.*?)IDAT", re.DOTALL)
+
 
 # Our own limit lies between Pillow's warning and its error.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
@@ -93,9 +91,9 @@ def read_page_file(path: str, *, checksums: bool) -> PageFile:
         status = os.fstat(file.fileno())
         identity = status.st_size, sha256_checksum(file) if checksums else f"mtime:{status.st_mtime_ns}"
         if not path.lower().endswith(".pdf"):
-            if size := plain_size(file, status.st_size):
-                return PageFile([PageImage(path, None, *size, 1, *identity)], None)
-            return PageFile([_page(path, *own, *identity) for own in _geometries(file, path).items()], None)
+            with open_image(file, path) as image:
+                shown = page_geometries(image, file, path)
+            return PageFile([_page(path, *own, *identity) for own in shown.items()], None)
         with open_pdf(file, path) as pdf:
             sizes = [pdf.get_page_size(index) for index in range(len(pdf))]
     pages = [
@@ -123,9 +121,7 @@ def open_page_file(path: str) -> IO[bytes]:
 
 
 def sha256_checksum(file: IO[bytes]) -> str:
-    digest = hashlib.sha256()
-    while block := file.read(2**18):
-        digest.update(block)
+    digest = hashlib.file_digest(file, "sha256")  # type: ignore[call-overload]
     file.seek(0)
     return f"sha256:{digest.hexdigest()}"
 
@@ -177,42 +173,23 @@ def _rendered_size(size: tuple[float, float], path: str, index: int) -> tuple[in
     return math.ceil(size[0] * scale), math.ceil(size[1] * scale)
 
 
-def plain_size(file: IO[bytes], size_bytes: int) -> Size | None:
-    """Read the size of a JPEG or PNG that is shown as it is stored, in a fraction of Pillow's time."""
-    head, width, height = file.read(_HEAD_BYTES), 0, 0
-    if head.startswith(b"\xff\xd8"):
-        at = head.find(b"JFIF\0")
-        has_square_pixels = at < 0 or head[at + 8 : at + 10] == head[at + 10 : at + 12]
-        if has_square_pixels and b"Exif\0" not in head and b"Orientation" not in head:
-            with suppress(ValueError, KeyError):  # as when the header is longer than what we read
-                height, width, *_ = simplejpeg.decode_jpeg_header(head)
-    elif png := _PNG_HEADER.match(head):
-        at = head.find(b"pHYs", 0, png.end())
-        has_square_pixels = at < 0 or head[at + 4 : at + 8] == head[at + 8 : at + 12]
-        if has_square_pixels and not _names_orientation(png[3]) and not _ends_with_exif(file, size_bytes):
-            width, height = int.from_bytes(png[1]), int.from_bytes(png[2])
-    return (width, height) if 0 < width * height <= MAX_IMAGE_PIXELS else None
-
-
-def _names_orientation(chunks: bytes) -> bool:
-    return b"eXIf" in chunks or b"type exif" in chunks or b"adobe.xmp" in chunks
-
-
 def _ends_with_exif(file: IO[bytes], size_bytes: int) -> bool:
     """A PNG may keep its EXIF behind its pixels, as ImageMagick's do."""
     file.seek(max(0, size_bytes - _TAIL_BYTES))
     tail = file.read(_TAIL_BYTES)
-    return _names_orientation(tail[max(0, tail.rfind(b"IDAT")) :])
+    last_chunks = tail[max(0, tail.rfind(b"IDAT")) :]
+    return any(name in last_chunks for name in (b"eXIf", b"type exif", b"adobe.xmp"))
 
 
-def _geometries(file: IO[bytes], path: str) -> dict[int | None, Geometry]:
-    with open_image(file, path) as image:
-        if image.format != "TIFF":
-            return {None: geometry(image, file, path)}
-        headers, own = page_headers(file), own_header(file)
-        pages: dict[int | None, Geometry] = {None: geometry(image, file, path)} if headers[0] == own else {}
+def page_geometries(first: Image.Image, file: IO[bytes], path: str) -> dict[int | None, Geometry]:
+    """Describe each page of a file that was opened as `first`, by its `PageImage.pdf_page`."""
+    if first.format != "TIFF":
+        return {None: geometry(first, file, path)}
+    headers = page_headers(file)
+    pages: dict[int | None, Geometry] = {None: geometry(first, file, path)} if headers[0] == own_header(file) else {}
     for index in range(len(pages), len(headers)):
-        with TiffPageFile(file, headers[index]) as page, open_image(page, name := f"{path}, page {index}") as image:
+        name = f"{path}, page {index}"
+        with TiffPageFile(file, headers[index]) as page, open_image(page, name) as image:
             pages[index] = geometry(image, page, name)
     return pages
 

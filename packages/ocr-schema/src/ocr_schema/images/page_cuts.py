@@ -32,7 +32,8 @@ def cut_to_file(stored: PageCut) -> bytes:
 
 
 def cut_to_image(stored: PageCut) -> Image.Image:
-    if (cut := _cut(stored)).rule.format == "jpeg":  # which loses what a stored crop would
+    cut = _cut(stored)
+    if cut.rule.format == "jpeg":  # which loses what a stored crop would
         return Image.open(BytesIO(cut_to_file(stored)))
     return Image.fromarray(shaped_cut(_page(stored), cut))
 

@@ -3,7 +3,6 @@
 import struct
 from collections.abc import Iterator
 
-import imagecodecs
 import kornia_rs
 import numpy as np
 from isal import isal_zlib
@@ -39,8 +38,14 @@ def decode_png(content: bytes, width: int, height: int, *, is_grey: bool) -> NDA
 
 
 def filtered_rows(content: bytes, width: int, height: int, channels: int) -> NDArray[np.uint8]:
-    """Return each row's filter, and then its filtered bytes. Raise `ValueError` or `RuntimeError` if damaged."""
-    stream = imagecodecs.deflate_decode(b"".join(_data_chunks(content)), out=height * (1 + width * channels))
+    """Return each row's filter, and then its filtered bytes. Raise `ValueError` for a damaged file."""
+    inflater = isal_zlib.decompressobj()
+    try:
+        stream = inflater.decompress(b"".join(_data_chunks(content)), height * (1 + width * channels) + 1)
+    except isal_zlib.error as error:  # type: ignore[misc]
+        raise ValueError(error) from error
+    if not inflater.eof:
+        raise ValueError("The pixels are cut off, or there are too many.")
     return np.frombuffer(stream, np.uint8).reshape(height, 1 + width * channels)
 
 

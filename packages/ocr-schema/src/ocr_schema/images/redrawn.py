@@ -9,7 +9,12 @@ from numpy.typing import NDArray
 
 from ocr_schema.errors import SampleError
 from ocr_schema.images.decode import PageDecoder
-from ocr_schema.images.headers import PageImage, StretchedPage, open_image, open_page_file, plain_size, read_page_file
+from ocr_schema.images.headers import (
+    PageImage,
+    open_image,
+    open_page_file,
+    page_geometries,
+)
 from ocr_schema.images.tiff import has_12_bits, is_negative, narrow_palette
 
 DRAWING_VERSION = 2
@@ -43,10 +48,10 @@ def _changes(page: PageImage) -> _Changes:
     if page.pdf_page is not None:  # the first release read no such page of a TIFF
         return _Changes()
     with open_page_file(page.path) as file:
-        if plain_size(file, page.size_bytes) or file.seek(0, 2) != page.size_bytes:
+        if file.seek(0, 2) != page.size_bytes:
             return _Changes()
         with open_image(file, page.path) as image:
             has_new_tones = is_negative(image) or has_12_bits(image) or bool(narrow_palette(image))
-    shown = read_page_file(page.path, checksums=False).pages[0]
-    is_as_shown = (shown.width, shown.height) == (page.width, page.height)
-    return _Changes(has_new_tones or (is_as_shown and isinstance(shown, StretchedPage)), not is_as_shown)
+            shown = next(iter(page_geometries(image, file, page.path).values()))
+    is_as_shown = shown.size == (page.width, page.height)
+    return _Changes(has_new_tones or (is_as_shown and shown.size != shown.stored_size), not is_as_shown)

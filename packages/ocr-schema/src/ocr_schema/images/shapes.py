@@ -15,7 +15,7 @@ from ocr_schema.tasks import Task
 
 MAX_ASPECT_RATIO = 200
 """VERL refuses anything longer."""
-FIRST_CROP_FIELDS = ("max_edge_ratio", "min_edge", "pad_to_square", "resize_to", "longest_side", "format")
+_FIRST_CROP_FIELDS = ("max_edge_ratio", "min_edge", "pad_to_square", "resize_to", "longest_side", "format")
 """Every crop's name hashes these values. A later field counts only where it is set, so that no crop is cut again."""
 _PATCH_SIDE = 28
 _ROW_FILL = 0.88
@@ -51,7 +51,7 @@ class CropRule:
 
     @cached_property
     def key(self) -> str:
-        values: list[object] = [getattr(self, name) for name in FIRST_CROP_FIELDS]
+        values: list[object] = [getattr(self, name) for name in _FIRST_CROP_FIELDS]
         if sheet := self.sheet:
             values.append(f"sheet {sheet.longest_side} {sheet.tile} {sheet.max_zoom:g} {sheet.margin}")
         if self.wrap_line:

@@ -47,7 +47,8 @@ def _base_of(profile: str | Path, name: str, depth: int) -> Profile:
 def _named(name: str, depth: int) -> Profile:
     if depth > _MAX_BASES:
         raise ConfigError(f"The profile {name} extends itself, or over {_MAX_BASES} others. Correct its `extends`.")
-    own = load_config(Profile, file := _BUILT_IN.get(name) or _installed(name))
+    file = _BUILT_IN.get(name) or _installed(name)
+    own = load_config(Profile, file)
     return _laid_over(_base_of(file, own.extends, depth + 1), own) if own.extends else own
 
 

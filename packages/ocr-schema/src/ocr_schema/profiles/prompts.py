@@ -19,7 +19,8 @@ _QUESTION_TEMPLATE = (
 def prompt_template(profile: Profile, task: Task) -> str:
     """Return the task's template, having tried it."""
     if task != "question":
-        render_prompt(template := profile.task.get(task, profile.task.get("default", "")), task)
+        template = profile.task.get(task, profile.task.get("default", ""))
+        render_prompt(template, task)
         return template
     template = profile.task.get(task, _QUESTION_TEMPLATE)
     for has_image in (True, False):
@@ -30,7 +31,7 @@ def prompt_template(profile: Profile, task: Task) -> str:
 
 
 def render_prompt(template: str, task: Task, question: str = "", *, has_image: bool = True, boxed: bool = False) -> str:
-    placeholder = IMAGE_PLACEHOLDER * has_image
+    placeholder = IMAGE_PLACEHOLDER if has_image else ""
     try:
         prompt = _compiled(template).render(image_placeholder=placeholder, task=task, question=question, boxed=boxed)
     except Exception as error:  # noqa: BLE001 (a user's template can raise anything)

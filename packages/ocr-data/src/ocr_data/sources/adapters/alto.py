@@ -28,7 +28,8 @@ def read_alto(config: AltoConfig) -> Iterator[Entry]:
 
 
 def _pages(config: AltoConfig, file: DataFile) -> list[TranscribedPage] | None:
-    if name_of(root := read_xml(file.path, file.encoding)).lower() != "alto":
+    root = read_xml(file.path, file.encoding)
+    if name_of(root).lower() != "alto":
         return None
     tags = {tag.get("ID"): tag.get("LABEL", "") for tag in root.iterfind("{*}Tags/*")}
     order = {one.get("REF"): at for at, one in enumerate(root.iterfind("{*}ReadingOrder//{*}ElementRef"))}

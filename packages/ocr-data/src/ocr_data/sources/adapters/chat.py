@@ -9,12 +9,13 @@ from msgspec.structs import replace
 
 from ocr_data.errors import SampleError
 from ocr_data.sources.data_files import data_files
-from ocr_data.sources.dollar_maths import settle_dollars
+from ocr_data.sources.document import flags_for
 from ocr_data.sources.example import Entry, Example
 from ocr_data.sources.files.embedded import MAX_PACKED_PAGE_BYTES
 from ocr_data.sources.files.text import read_bytes
 from ocr_data.sources.front_matter import PageLabel, split_front_matter
 from ocr_data.sources.image_finder import ImageFinder
+from ocr_data.sources.labels import convert_dollar_maths
 from ocr_data.sources.prompts import task_of_prompt, without_image_token
 from ocr_data.sources.rows import convert_rows, read_rows
 from ocr_data.sources.rows.json_stream import decode_json
@@ -65,8 +66,8 @@ def _example(config: HybridMessageConfig, finder: ImageFinder, row: Row) -> Entr
     known = task_of_prompt(prompt, config.prompts) if image else "question"
     task = known or "question"
     label = split_front_matter(reply.text) if task == "page" else PageLabel(reply.text)
-    text, flags = settle_dollars(label.body, task, config.dollar_maths)
-    flags += label.flags + (image.flags if image else ()) + ("prompt_is_a_question",) * (known is None)
+    text, flags = convert_dollar_maths(label.body, task, config.dollar_maths)
+    flags += label.flags + (image.flags if image else ()) + flags_for(prompt_is_a_question=known is None)
     if task == "page" and rejected:
         rejected = split_front_matter(rejected).body
     return Example(
@@ -76,11 +77,11 @@ def _example(config: HybridMessageConfig, finder: ImageFinder, row: Row) -> Entr
         task=task,
         image=_materialized(image.source, config) if image else None,
         label=text,
-        rejected=settle_dollars(rejected, task, config.dollar_maths)[0],
+        rejected=convert_dollar_maths(rejected, task, config.dollar_maths)[0],
         split=split,
         language=label.language,
         page_facts=label.facts,
-        flags=flags + ("system_prompt_dropped",) * (task == "question" and len(turns) > len(spoken)),
+        flags=flags + flags_for(system_prompt_dropped=task == "question" and len(turns) > len(spoken)),
         question=prompt if task == "question" else None,
         answer=extract_boxed(reply.text) if task == "question" else None,
     )
@@ -112,14 +113,15 @@ def _flat_turns(values: dict[str, Any]) -> list[_Turn]:
     for prompt_key, reply_key in _FLAT_KEYS:
         if prompt_key in values and reply_key in values:
             prompt = "\n".join(filter(None, (as_text(values.get(key), key) for key in (prompt_key, "input"))))
-            earlier = (
-                []
-                if values.get("history") in (None, "", "[]", [])
-                else [_Turn("user", "", []), _Turn("assistant", "", [])]
-            )
-            system = [_Turn("system", "", [])] * bool(values.get("system"))
+            earlier = ["system"] if values.get("system") else []
+            if values.get("history") not in (None, "", "[]", []):
+                earlier += ["user", "assistant"]
             reply = as_text(values[reply_key], reply_key) or ""
-            return [*system, *earlier, _Turn("user", prompt, []), _Turn("assistant", reply, [])]
+            return [
+                *(_Turn(role, "", []) for role in earlier),
+                _Turn("user", prompt, []),
+                _Turn("assistant", reply, []),
+            ]
     return []
 
 

@@ -10,9 +10,10 @@ from msgspec import Meta, Struct
 
 from ocr_data.errors import SampleError
 from ocr_data.sources.data_files import DataFile, data_files
+from ocr_data.sources.document import Box, flags_for
 from ocr_data.sources.example import Entry, Example
 from ocr_data.sources.image_finder import ImageFinder
-from ocr_data.sources.placement import Block, Box
+from ocr_data.sources.placement import Block
 from ocr_data.sources.reading_order import in_reading_order
 from ocr_data.sources.rows import convert_rows
 from ocr_data.sources.rows.json_stream import json_sections
@@ -78,7 +79,8 @@ def _rows(file: DataFile, spool: Spool, key: str) -> list[Row]:
 
 
 def _one_image(file: DataFile, spool: Spool, key: str) -> list[Row]:
-    if len(rows := _rows(file, spool, key)) > 1:
+    rows = _rows(file, spool, key)
+    if len(rows) > 1:
         for row in rows:
             row.fault = f"{rows[0].place} and {rows[1].place} have the same id. Number them apart."
     return rows
@@ -120,5 +122,5 @@ def _block(config: CocoConfig, names: dict[str, str], row: Row) -> Block:
         source_type=name,
         category=category or "unknown",
         bbox=(x, y, x + width, y + height),
-        flags=("unknown_category",) * (not category),
+        flags=flags_for(unknown_category=not category),
     )

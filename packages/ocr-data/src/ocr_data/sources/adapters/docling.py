@@ -1,6 +1,5 @@
 """DoclingDocument JSON: a tree of items in reading order, each with its boxes on the pages."""
 
-import binascii
 import os
 from collections.abc import Iterator
 from functools import partial
@@ -14,7 +13,8 @@ from ocr_data.errors import SampleError
 from ocr_data.sources.data_files import DataFile
 from ocr_data.sources.example import Entry, Example
 from ocr_data.sources.files.access import is_file
-from ocr_data.sources.files.json import parse_json, read_json_text
+from ocr_data.sources.files.json import read_json
+from ocr_data.sources.image_finder import decode_data_uri
 from ocr_data.sources.page_images import PageImages
 from ocr_data.sources.placed_cells import PlacedCell, table_of
 from ocr_data.sources.placement import Block
@@ -104,7 +104,7 @@ def _pages(images: PageImages, file: DataFile) -> Iterator[Entry]:
     example = Example(
         document=file.name, file=file.path, task="layout", split=split_of_folder(os.path.dirname(file.name))
     )
-    values = parse_json(read_json_text(file.path, file.encoding), file.path)
+    values = read_json(file.path, file.encoding)
     if not isinstance(values, dict) or values.get("schema_name") != "DoclingDocument":
         yield example.dropped("other_format")
         return
@@ -177,7 +177,4 @@ def _picture_of(page: _Page, file: DataFile) -> str | bytes | None:
     if not address.startswith("data:"):
         path = os.path.join(os.path.dirname(file.path), address.removeprefix("file://"))
         return path if address and is_file(path) else None
-    try:
-        return binascii.a2b_base64(address.partition(",")[2])
-    except ValueError:
-        raise SampleError("a page's data URI is not base64. Save the document again.") from None
+    return decode_data_uri(address)

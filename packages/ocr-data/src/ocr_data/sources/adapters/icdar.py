@@ -45,8 +45,8 @@ def _page(images: PageImages, file: DataFile) -> Iterator[Entry]:
     if not (found := list(filter(None, boxes.values()))):
         yield page.dropped("other_format" if boxes else "no_content")
         return
-    for number in (number for number, box in boxes.items() if not box):
-        raise SampleError(f"line {number}: expected eight numbers and a text, with commas between. Correct it.")
+    if bad_lines := [number for number, box in boxes.items() if not box]:
+        raise SampleError(f"line {bad_lines[0]}: expected eight numbers and a text, with commas between. Correct it.")
     if all(_FURTHER_NUMBER.match(box[2] or "") for box in found):
         raise SampleError("each line has more than eight numbers before its text. Keep only the four corners.")
     has_script = have_scripts(box[2] or "" for box in found)

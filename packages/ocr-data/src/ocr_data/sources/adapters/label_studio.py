@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from ocr_data.errors import DataError, SampleError, UnreadableImageError
 from ocr_data.sources.adapters.icdar import text_box
 from ocr_data.sources.data_files import DataFile, data_files
+from ocr_data.sources.document import flags_for
 from ocr_data.sources.example import Entry, Example
 from ocr_data.sources.image_finder import FoundImage, ImageFinder, page_extensions
 from ocr_data.sources.labels import task_of
@@ -120,7 +121,7 @@ def _example(config: LabelStudioConfig, images: ImageFinder, dates: Spool, text_
         results = max(annotations, key=lambda one: (one.ground_truth, one.updated_at)).result
         if any(result.item_index for result in results):
             return row.dropped("several_images")
-        data, flags = task.data, ("latest_annotation",) * (len(annotations) > 1)
+        data, flags = task.data, flags_for(latest_annotation=len(annotations) > 1)
         regions, transcript = _from_results(config, row, results)
     elif row.values.get("id") is not None and _date(row) != max(dates[str(row.values["id"])]):
         return row.dropped("second_annotation")
@@ -238,7 +239,7 @@ def _with_regions(config: LabelStudioConfig, example: Example, regions: list[_Re
     # Boxes that are all text, each with its words, are lines.
     is_layout = any(block.category != "text" for block in blocks) or not any(block.content for block in blocks)
     blocks = in_reading_order(blocks) if is_layout else blocks
-    flags = example.flags + ("order_from_position",) * is_layout
+    flags = example.flags + flags_for(order_from_position=is_layout)
     return replace(example, blocks=blocks, size=(width, height), is_layout=is_layout, flags=flags)
 
 
@@ -253,4 +254,4 @@ def _block(config: LabelStudioConfig, region: _Region, across: float, down: floa
         block = text_box(tuple((corner.real, corner.imag) for corner in corners), _text(region.text))
     name = next(iter(region.labels + region.rectanglelabels + region.polygonlabels), "text")
     category = category_of(name, config.categories) or ("text" if block.content else "unknown")
-    return replace(block, source_type=name, category=category, flags=("unknown_category",) * (category == "unknown"))
+    return replace(block, source_type=name, category=category, flags=flags_for(unknown_category=category == "unknown"))

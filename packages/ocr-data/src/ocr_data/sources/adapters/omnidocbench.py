@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 
 from ocr_data.sources.data_files import data_files
+from ocr_data.sources.document import flags_for
 from ocr_data.sources.example import Entry, Example
 from ocr_data.sources.files.access import describe_pages
 from ocr_data.sources.image_finder import ImageFinder
@@ -80,12 +81,12 @@ def _example(images: ImageFinder, row: Row) -> Entry:
         blocks=[_block(block) for block in sorted(page.layout_dets, key=partial(_order, max(size) / 3))],
         size=(info.height, info.width) if is_swapped else size,
         language=str(info.page_attribute.get("language") or "") or None,
-        flags=image.flags + ("size_swapped",) * is_swapped,
+        flags=image.flags + flags_for(size_swapped=is_swapped),
     )
 
 
 def _order(top_band: float, block: _Block) -> tuple[float, ...]:
-    """Running heads have no order. They go before the body or after it, by where they are."""
+    """Headers and footers have no order. They go before the body or after it, by where they are."""
     if block.order is not None:
         return 1, block.order
     return 0 if block.poly[1] < top_band else 2, block.poly[1], block.poly[0]
@@ -99,7 +100,7 @@ def _block(block: _Block) -> Block:
         content = with_bracket_maths(content)
     xs, ys = block.poly[0::2], block.poly[1::2]
     angle = None if attribute.get("table_layout") == "vertical" else _ANGLES.get(str(attribute.get("text_rotate")), 0)
-    flags = ("unknown_type",) * (category == "unknown")
+    flags = flags_for(unknown_type=category == "unknown")
     fault = "ignored_upstream" if block.ignore else "unknown_type" if flags else None
     return Block(
         source_type=block.category_type,

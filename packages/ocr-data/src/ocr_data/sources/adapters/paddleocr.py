@@ -44,10 +44,12 @@ def read_paddleocr(config: PaddleocrConfig) -> Iterator[Entry]:
 def _own_prefix(file: DataFile) -> str:
     """PPOCRLabel starts each path with the name that its own folder had."""
     folder, name = os.path.split(file.path)
+    if name != "Label.txt":
+        return ""
     with open_text(file.path, file.encoding) as text:
         paths = (line.partition("\t")[0].replace("\\", "/") for line in lines_of(text) if "\t" in line)
         first, *others = set(map(os.path.dirname, paths)) or {""}
-    is_own = name == "Label.txt" and first and "/" not in first and not (others or is_folder(f"{folder}/{first}"))
+    is_own = first and "/" not in first and not (others or is_folder(f"{folder}/{first}"))
     return f"{first}/" if is_own else ""
 
 

@@ -35,7 +35,8 @@ def read_page_xml(config: PageXmlConfig) -> Iterator[Entry]:
 
 
 def _pages(config: PageXmlConfig, file: DataFile) -> list[TranscribedPage] | None:
-    if name_of(root := read_xml(file.path, file.encoding)) != "PcGts":
+    root = read_xml(file.path, file.encoding)
+    if name_of(root) != "PcGts":
         return None
     return [_page(config, page) for page in root.iterfind("{*}Page")]
 

@@ -13,13 +13,12 @@ from ocr_data.errors import DataError, SampleError
 from ocr_data.sources.adapters.side_by_side import BOOK_EXTENSIONS, find_pairs
 from ocr_data.sources.data_files import DataFile, data_files
 from ocr_data.sources.document_pattern import by_pattern
-from ocr_data.sources.dollar_maths import settle_dollars
 from ocr_data.sources.example import Entry, Example
 from ocr_data.sources.files.access import describe_pages
 from ocr_data.sources.front_matter import FACT_KEYS, PageLabel, split_front_matter, with_facts
 from ocr_data.sources.image_finder import ImageFinder
 from ocr_data.sources.label_guard import text_in_json
-from ocr_data.sources.labels import task_of
+from ocr_data.sources.labels import convert_dollar_maths, task_of
 from ocr_data.sources.prompts import task_of_prompt, without_image_token
 from ocr_data.sources.rows import convert_rows, read_rows
 from ocr_data.sources.rows.json_stream import decode_json
@@ -61,7 +60,8 @@ def _text_of_file(config: PairsConfig, example: Example) -> str:
     text = text_in_json(example.label or "", config.labels_are)
     if example.file.lower().endswith(".json") and text.lstrip().startswith("{") and "json" not in config.labels_are:
         row = Row(DataFile(example.file, example.document), "its object", decode_json(text))
-        if isinstance(label := row.get("label", config.columns.label), str):
+        label = row.get("label", config.columns.label)
+        if isinstance(label, str):
             return label
     return text
 
@@ -113,12 +113,12 @@ def _label(config: PairsConfig, row: Row, column: str) -> PageLabel:
 
 
 def _labelled(config: PairsConfig, example: Example, label: PageLabel) -> Example:
-    body, flags = settle_dollars(label.body, example.task, config.dollar_maths)
+    body, flags = convert_dollar_maths(label.body, example.task, config.dollar_maths)
     rejected = example.rejected and split_front_matter(example.rejected).body
     return replace(
         example,
         label=body,
-        rejected=settle_dollars(rejected, example.task, config.dollar_maths)[0],
+        rejected=convert_dollar_maths(rejected, example.task, config.dollar_maths)[0],
         page_facts=label.facts if example.task == "page" else None,
         language=label.language or example.language,
         flags=example.flags + label.flags + flags,

@@ -36,7 +36,8 @@ def read_pubtable(config: PubtableConfig) -> Iterator[Entry]:
 
 
 def _table(images: ImageFinder, row: Row) -> Example:
-    if isinstance(fragments := row.values.get("html_with_text"), list):
+    fragments = row.values.get("html_with_text")
+    if isinstance(fragments, list):
         row.values["html_with_text"] = "".join(as_text(fragment, "label") or "" for fragment in fragments)
     example = pair(_PUBTABLE, images, row)
     return replace(example, document=as_text(row.values.get("filename"), "filename") or example.document)

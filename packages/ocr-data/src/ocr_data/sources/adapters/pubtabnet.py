@@ -45,7 +45,8 @@ def _example(images: ImageFinder, row: Row) -> Entry:
     if (openings := sum(map(tags.count, _OPENS_A_CELL))) != len(table.html.cells):
         raise SampleError(f"the structure has {openings} cells, and `cells` has {len(table.html.cells)}. Correct it.")
     html = "".join(tag + _cell(next(cells).tokens) if tag in _OPENS_A_CELL else tag for tag in tags)
-    image = images.find(table.filename, split := table.split or row.file.split)
+    split = table.split or row.file.split
+    image = images.find(table.filename, split)
     return Example(
         document=table.filename,
         file=row.file.path,

@@ -100,9 +100,8 @@ class _Walk:
             label = read_text(labels[0], self._config.encoding).replace("\r\n", "\n").replace("\r", "\n")
         except SampleError as error:
             return Dropped(document=name, file=labels[0], reason="malformed", detail=str(error))
-        split = split_of_folder(os.path.dirname(name)) or split_of_folder(
-            os.path.dirname(images[0][len(self._images) :])
-        )
+        image_folder = os.path.dirname(images[0][len(self._images) :])
+        split = split_of_folder(os.path.dirname(name)) or split_of_folder(image_folder)
         return Example(
             document=name, file=labels[0], task="page", image=images[0], page_index=page_index, label=label, split=split
         )
@@ -116,9 +115,8 @@ class _Walk:
                 raise ConfigError(f"Cannot list {folder}: {error.strerror}. Correct the source config.") from None
             return [], []
         below = below.removeprefix("./")
-        return [name for name in folders if not ignored.match(below + name)], [
-            name for name in files if not ignored.match(below + name)
-        ]
+        folders = [name for name in folders if not ignored.match(below + name)]
+        return folders, [name for name in files if not ignored.match(below + name)]
 
 
 def _joined(root: str, below: str) -> str:

@@ -26,7 +26,8 @@ def _example(config: TeacherAnswersConfig, finder: ImageFinder, row: Row) -> Ent
     question = row.text("question", columns.question, required=True) or ""
     replies = [reply for name in columns.answers or [None] for reply in _replies(row, name)]
     written = row.get("image", columns.image) or []
-    if len(images := written if isinstance(written, list) else [written]) > 1:
+    images = written if isinstance(written, list) else [written]
+    if len(images) > 1:
         return row.dropped("several_images")
     if not images and "<image>" in question:
         raise SampleError("the question has an <image>, but the row names none. Add it under `image`.")

@@ -33,17 +33,21 @@ def archive_of(path: str) -> str | None:
 
 
 def _in_archive(path: str) -> tuple[archives.Archive, str] | None:
-    if archive_of(path) and (archive := archive_of(path := os.path.normpath(path))):
-        return archives.open_archive(archive), path[len(archive) + 1 :]
-    return None
+    if not archive_of(path):
+        return None
+    path = os.path.normpath(path)
+    archive = archive_of(path)
+    return (archives.open_archive(archive), path[len(archive) + 1 :]) if archive else None
 
 
 def is_file(path: str) -> bool:
-    return found[1] in found[0].members if (found := _in_archive(path)) else os.path.isfile(path)
+    found = _in_archive(path)
+    return found[1] in found[0].members if found else os.path.isfile(path)
 
 
 def is_folder(path: str) -> bool:
-    return found[1] in found[0].folders if (found := _in_archive(path)) else os.path.isdir(path)
+    found = _in_archive(path)
+    return found[1] in found[0].folders if found else os.path.isdir(path)
 
 
 def list_folder(path: str, *, with_archives: bool = False) -> tuple[list[str], list[str]]:
@@ -65,7 +69,8 @@ def size_of(path: str) -> int:
 
 
 def stamp(path: str) -> str:
-    return f"{file_stamp(archive)}:{path}" if (archive := archive_of(path)) else file_stamp(path)
+    archive = archive_of(path)
+    return f"{file_stamp(archive)}:{path}" if archive else file_stamp(path)
 
 
 def suffix_of(path: str) -> str:

@@ -66,7 +66,8 @@ class Archive:
             for name, found in self._zip_members() if path.lower().endswith(".zip") else self._tar_members():
                 if isinstance(found, Member):
                     self._add(self._inside(name, name), found)
-                    refuse_growth(path, self._size, unpacked_bytes := unpacked_bytes + found.size)
+                    unpacked_bytes = unpacked_bytes + found.size
+                    refuse_growth(path, self._size, unpacked_bytes)
                 else:
                     links[self._inside(name, name)] = self._inside(found, name)
         except (*_DAMAGE, NotImplementedError) as error:
@@ -121,8 +122,10 @@ class Archive:
         for info in archive:
             if info.isfile():
                 yield info.name, Member(info.size, partial(archive.extractfile, info))
-            elif info.issym() or info.islnk():
-                yield info.name, posixpath.join(posixpath.dirname(info.name) * info.issym(), info.linkname)
+            elif info.issym():
+                yield info.name, posixpath.join(posixpath.dirname(info.name), info.linkname)
+            elif info.islnk():
+                yield info.name, info.linkname
         # tarfile takes a header that is cut off or damaged for the end.
         file = cast(IO[bytes], archive.fileobj)
         file.seek(archive.offset)

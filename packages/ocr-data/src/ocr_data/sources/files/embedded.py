@@ -2,12 +2,12 @@
 
 import hashlib
 import os
-import secrets
 from functools import lru_cache
 from pathlib import Path
 
 from ocr_data.sources.files.access import archive_of, stamp
 from ocr_data.sources.files.text import read_bytes
+from ocr_schema.disk import replacing
 
 MAX_PACKED_PAGE_BYTES = 2**30
 _SUFFIXES = {b"%PD": ".pdf", b"\x89PN": ".png", b"\xff\xd8\xff": ".jpg"}
@@ -26,13 +26,10 @@ class EmbeddedImages:
     def _write(self, content: bytes) -> str:
         """Name an image by its content and move it into place whole, so that a crash or a rerun does no harm."""
         digest = hashlib.sha256(content).hexdigest()[:32]
-        folder = f"{self.folder}/{digest[:2]}"
-        path = f"{folder}/{digest}{_SUFFIXES.get(content[:3], '.image')}"
+        path = f"{self.folder}/{digest[:2]}/{digest}{_SUFFIXES.get(content[:3], '.image')}"
         if not os.path.exists(path) or os.path.getsize(path) != len(content):
-            os.makedirs(folder, exist_ok=True)
-            with open(unfinished := f"{folder}/.{secrets.token_hex(8)}.tmp", "wb") as file:
+            with replacing(path) as file:
                 file.write(content)
-            os.replace(unfinished, path)
             self.has_written = True
         return path
 

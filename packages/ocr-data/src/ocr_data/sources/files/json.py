@@ -18,14 +18,10 @@ Items = Annotated[list[Shape], Field(fail_fast=True)]
 """A list whose check stops at its first fault, rather than describing millions."""
 
 
-def read_json_text(path: str, encoding: str | None = None) -> str:
+def read_json(path: str, encoding: str | None = None) -> Any:
     text = read_text(path, encoding)
     if len(text) > MAX_JSON_MARKS and sum(map(text.count, "[{,")) > MAX_JSON_MARKS:
         raise SampleError(f"{path} is over the limit of {MAX_JSON_MARKS:,} brackets and commas. Split the document.")
-    return text
-
-
-def parse_json(text: str, path: str) -> Any:
     try:
         return from_json(text, cache_strings="keys")
     except ValueError as error:

@@ -30,7 +30,8 @@ def subfolders(folder: str, names: Iterable[str]) -> list[str]:
 
 
 def _leads_back(folder: str, name: str) -> bool:
-    if not os.path.islink(path := f"{folder}/{name}"):
+    path = f"{folder}/{name}"
+    if not os.path.islink(path):
         return False
     target, steps = os.path.realpath(path), folder.split("/")
     return any(os.path.realpath("/".join(steps[:end]) or "/") == target for end in range(1, len(steps) + 1))

@@ -65,6 +65,7 @@ def number_of(element: Element, attribute: str, default: float = 0) -> float:
 
 def numbers_in(element: Element, written: str) -> list[float]:
     with suppress(ValueError):
-        if all(map(math.isfinite, numbers := [float(word) for word in re.split(r"[\s,()]+", written) if word])):
+        numbers = [float(word) for word in re.split(r"[\s,()]+", written) if word]
+        if all(map(math.isfinite, numbers)):
             return numbers
     raise SampleError(f"line {element.sourceline}: {written[:60]!r} should be numbers. Correct it.")

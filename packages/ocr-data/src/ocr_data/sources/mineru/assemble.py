@@ -114,7 +114,8 @@ def _completed_from(middle: Annotation, model: Annotation, config: MineruConfig)
 def _with_words(block: Block, texts: list[Block], boxes: Boxes, scale: Size) -> Block:
     x0, y0, x1, y1 = (value * scale[axis % 2] for axis, value in enumerate(block.bbox))
     box = x0 // 1, y0 // 1, x1 // 1, y1 // 1  # as the middle file has it
-    if not ((shares := overlaps(box, boxes)) >= _SAME_BLOCK_OVERLAP).any():
+    shares = overlaps(box, boxes)
+    if not (shares >= _SAME_BLOCK_OVERLAP).any():
         return block
     twin = texts[shares.argmax()]
     return replace(block, content=twin.content, fault=block.fault or twin.fault)

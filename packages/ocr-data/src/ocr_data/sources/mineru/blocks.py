@@ -8,7 +8,8 @@ from typing import Annotated, Literal, NamedTuple
 from msgspec.structs import replace
 from pydantic import Field
 
-from ocr_data.sources.placement import AnnotatedPage, Block, Box
+from ocr_data.sources.document import Box
+from ocr_data.sources.placement import AnnotatedPage, Block
 from ocr_schema import CATEGORIES
 
 Angle = Literal[0, 90, 180, 270] | None
@@ -45,7 +46,7 @@ _CATEGORY_OF = {category: category for category in CATEGORIES} | {
     "table_body": "table",
     "vertical_text": "text",
 }
-_RUNNING_HEADS = ("discarded", "abandon")
+_HEADER_OR_FOOTER_TYPES = ("discarded", "abandon")
 _APPENDED_NUMBER = re.compile(r"(?<=\S)\\tag\{(?:[^{}]|\{[^{}]*\})*\}\Z")
 _MARGIN = 0.15
 
@@ -112,16 +113,17 @@ def make_block(
 
 def without_appended_number(block: Block) -> Block:
     """Undo what 3.x does to a numbered formula: it appends `\\tag{n}`, but leaves the number outside the box."""
-    if block.category != "equation" or not (number := _APPENDED_NUMBER.search(content := block.content or "")):
+    content = block.content or ""
+    if block.category != "equation" or not (number := _APPENDED_NUMBER.search(content)):
         return block
     return replace(block, content=content[: number.start()], flags=(*block.flags, "formula_number_removed"))
 
 
-def name_running_heads(blocks: list[Block], page_height: float) -> list[Block]:
+def name_headers_and_footers(blocks: list[Block], page_height: float) -> list[Block]:
     """Tell headers from footers by position, where old versions have one type for both."""
     named = []
     for block in blocks:
-        if block.source_type in _RUNNING_HEADS:
+        if block.source_type in _HEADER_OR_FOOTER_TYPES:
             centre = (block.bbox[1] + block.bbox[3]) / 2 / page_height
             category = "header" if centre < _MARGIN else "footer" if centre > 1 - _MARGIN else "aside_text"
             block = replace(block, category=category, flags=("category_from_position",))

@@ -8,6 +8,7 @@ from pydantic import TypeAdapter
 from typing_extensions import TypedDict
 
 from ocr_data.errors import SampleError
+from ocr_data.sources.document import Box
 from ocr_data.sources.files.json import Items, check_shape
 from ocr_data.sources.mineru.blocks import (
     MOVED,
@@ -20,7 +21,7 @@ from ocr_data.sources.mineru.blocks import (
     make_block,
     without_appended_number,
 )
-from ocr_data.sources.placement import AnnotatedPage, Block, Box
+from ocr_data.sources.placement import AnnotatedPage, Block
 
 _V2_TYPES = {
     "paragraph": "text",
@@ -79,7 +80,8 @@ def read_content_list_v2(value: object, path: str) -> Annotation:
         for entry in entries:
             fields = entry["content"]
             written = fields.get("html") or fields.get("math_content") or fields.get(f"{entry['type']}_content") or ""
-            if not isinstance(content := check_shape(_SPANS, written, path), str):
+            content = check_shape(_SPANS, written, path)
+            if not isinstance(content, str):
                 content = join_spans(
                     inline_maths(span["content"]) if span["type"] == "equation_inline" else span["content"]
                     for span in content

@@ -8,6 +8,7 @@ from pydantic import TypeAdapter
 from typing_extensions import TypedDict
 
 from ocr_data.errors import SampleError
+from ocr_data.sources.document import Box
 from ocr_data.sources.files.json import Items, check_shape
 from ocr_data.sources.mineru.blocks import (
     SIDE_ENTRIES,
@@ -19,7 +20,7 @@ from ocr_data.sources.mineru.blocks import (
     inline_maths,
     make_block,
 )
-from ocr_data.sources.placement import AnnotatedPage, Block, Box
+from ocr_data.sources.placement import AnnotatedPage, Block
 from ocr_rewards.formats.table import scripts_as_maths
 
 _SPAN_TYPES = ("text", "equation_inline", "code_inline", "hyperlink")

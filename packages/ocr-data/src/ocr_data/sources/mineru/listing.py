@@ -61,7 +61,8 @@ class MineruListing:
     def _find_page_file(self, sample_id: str) -> Match:
         for find in (PageFolder.named, PageFolder.renamed):
             for folder in self._page_folders:
-                if (match := find(folder, sample_id, self._is_sample)).paths:
+                match = find(folder, sample_id, self._is_sample)
+                if match.paths:
                     return match
         return Match()
 

@@ -10,6 +10,7 @@ from typing import NotRequired
 from pydantic import TypeAdapter
 from typing_extensions import TypedDict
 
+from ocr_data.sources.document import Box
 from ocr_data.sources.files.json import Items, check_shape
 from ocr_data.sources.mineru.blocks import (
     MOVED,
@@ -23,10 +24,10 @@ from ocr_data.sources.mineru.blocks import (
     join_lines,
     join_spans,
     make_block,
-    name_running_heads,
+    name_headers_and_footers,
     without_appended_number,
 )
-from ocr_data.sources.placement import AnnotatedPage, Block, Box
+from ocr_data.sources.placement import AnnotatedPage, Block
 from ocr_rewards.formats.table import scripts_as_maths
 
 
@@ -90,8 +91,8 @@ def _page(page: _Page, number: int) -> AnnotatedPage:
     leaves = [leaf for block in body for leaf in _leaves(block, merged=merged)]
     leaves += [leaf for block in page.get("discarded_blocks", []) for leaf in _leaves(block, merged=False)]
     size = page["page_size"]
-    blocks = name_running_heads([block for _, block in leaves], size[1])
-    # Old versions number only the body; their running heads go before it or after it.
+    blocks = name_headers_and_footers([block for _, block in leaves], size[1])
+    # Old versions number only the body; their headers and footers go before it or after it.
     order = [
         index if index is not None else -1 if block.category == "header" else float("inf")
         for (index, _), block in zip(leaves, blocks, strict=True)
@@ -136,7 +137,7 @@ def _content(source_type: str, lines: list[_Line]) -> str:
     if source_type in ("code", "code_body", "algorithm", "algorithm_body", "index"):
         return "\n".join(texts)
     paragraph = join_lines(
-        "\n" * line.get("is_list_start_line", False) + text for line, text in zip(lines, texts, strict=True)
+        f"\n{text}" if line.get("is_list_start_line") else text for line, text in zip(lines, texts, strict=True)
     )
     return paragraph if source_type in ("table", "table_body") else scripts_as_maths(paragraph)
 

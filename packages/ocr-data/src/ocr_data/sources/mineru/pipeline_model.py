@@ -8,6 +8,7 @@ from pydantic import Field, TypeAdapter
 from typing_extensions import TypedDict
 
 from ocr_data.errors import SampleError
+from ocr_data.sources.document import Box
 from ocr_data.sources.files.json import Items, check_shape
 from ocr_data.sources.mineru.blocks import (
     SIDE_ENTRIES,
@@ -16,9 +17,9 @@ from ocr_data.sources.mineru.blocks import (
     Length,
     PageIndex,
     make_block,
-    name_running_heads,
+    name_headers_and_footers,
 )
-from ocr_data.sources.placement import MAX_BLOCKS_A_PAGE, AnnotatedPage, Block, Box, overlaps
+from ocr_data.sources.placement import MAX_BLOCKS_A_PAGE, AnnotatedPage, Block, overlaps
 from ocr_data.sources.reading_order import in_reading_order
 from ocr_schema import CATEGORIES
 
@@ -87,7 +88,7 @@ def read_pipeline_model(value: object, path: str) -> Annotation:
         size = page["page_info"]["width"], page["page_info"]["height"]
         if is_ordered := all(index is not None for index, _ in detections):
             detections.sort(key=lambda detection: detection[0] or 0)
-        blocks = name_running_heads(_each_formula_once([block for _, block in detections]), size[1])
+        blocks = name_headers_and_footers(_each_formula_once([block for _, block in detections]), size[1])
         page_index = page["page_info"].get("page_no", number)
         if is_ordered:
             pages.append(AnnotatedPage(page_index, blocks, size, size))

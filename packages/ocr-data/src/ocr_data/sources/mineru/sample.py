@@ -29,7 +29,8 @@ class _Folder:
         self.is_minerus = len(self.annotations) > (Role.UNNAMED in self.annotations)
 
     def only(self, role: Role) -> str:
-        if len(names := self.annotations[role]) > 1:
+        names = self.annotations[role]
+        if len(names) > 1:
             raise SampleError(f"{self.path} holds both {' and '.join(sorted(names)[:2])}. Keep one for a sample.")
         return f"{self.path}/{names[0]}"
 
@@ -45,7 +46,8 @@ class MineruSample:
     page_file_elsewhere: Match
 
     def stamp(self) -> str:
-        if not isinstance(files := self._files, SampleFiles):
+        files = self._files
+        if not isinstance(files, SampleFiles):
             return str(files)
         return "|".join([stamp(path) for path in (files.annotation, files.middle, *files.page_file.paths) if path])
 

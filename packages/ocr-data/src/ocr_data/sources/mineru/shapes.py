@@ -4,13 +4,13 @@ from collections.abc import Callable
 from typing import Any
 
 from ocr_data.errors import SampleError
-from ocr_data.sources.files.json import parse_json, read_json_text
+from ocr_data.sources.files.json import read_json
 from ocr_data.sources.mineru.blocks import Annotation
 from ocr_data.sources.mineru.content_list import read_content_list, read_content_list_v2
 from ocr_data.sources.mineru.docvortex import read_docvortex_middle, read_docvortex_model
 from ocr_data.sources.mineru.middle import read_middle
 from ocr_data.sources.mineru.pipeline_model import read_pipeline_model
-from ocr_data.sources.mineru.vlm_model import read_if_sound_vlm_model, read_raw_output, read_vlm_model
+from ocr_data.sources.mineru.vlm_model import read_raw_output, read_vlm_model
 from ocr_data.sources.placement import MAX_BLOCKS_A_PAGE
 
 Reader = Callable[[object, str], Annotation]
@@ -28,10 +28,8 @@ def read_annotation(path: str) -> Annotation | None:
 
 
 def _read_json(path: str) -> Annotation | None:
-    text = read_json_text(path)
-    if (annotation := read_if_sound_vlm_model(text)) and annotation.pages:
-        return annotation
-    reader = _reader_for(value := parse_json(text, path))
+    value = read_json(path)
+    reader = _reader_for(value)
     return reader(value, path) if reader else None
 
 

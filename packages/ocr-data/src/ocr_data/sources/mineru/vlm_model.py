@@ -3,15 +3,15 @@
 import re
 from typing import NotRequired
 
-import msgspec
 from pydantic import TypeAdapter
 from typing_extensions import TypedDict
 
 from ocr_data.errors import SampleError
+from ocr_data.sources.document import Box
 from ocr_data.sources.files.json import Items, check_shape
 from ocr_data.sources.files.text import read_text
 from ocr_data.sources.mineru.blocks import SIDE_ENTRIES, Angle, Annotation, Kind, make_block, without_appended_number
-from ocr_data.sources.placement import AnnotatedPage, Box
+from ocr_data.sources.placement import AnnotatedPage
 
 _PAGE_BREAK = re.compile(r"^-{50}\r?$", re.MULTILINE)
 _RAW_BLOCK = re.compile(
@@ -31,24 +31,11 @@ class _Entry(TypedDict):
 
 
 _SHAPE = TypeAdapter(Items[Items[_Entry]])
-_DECODER = msgspec.json.Decoder(list[list[_Entry]])
-
-
-def read_if_sound_vlm_model(text: str) -> Annotation | None:
-    """Parse and check the commonest file in one pass. Any other, or a faulty one, is left to `shapes` to explain."""
-    try:
-        return _annotation(_DECODER.decode(text))
-    except (msgspec.DecodeError, RecursionError):
-        return None
 
 
 def read_vlm_model(value: object, path: str) -> Annotation:
-    return _annotation(check_shape(_SHAPE, value, path))
-
-
-def _annotation(entries_by_page: list[list[_Entry]]) -> Annotation:
     pages = []
-    for page_index, entries in enumerate(entries_by_page):
+    for page_index, entries in enumerate(check_shape(_SHAPE, value, path)):
         blocks = []
         for entry in entries:
             if (kind := entry["type"]) not in SIDE_ENTRIES:

@@ -79,7 +79,8 @@ def _delimiter(first_line: str) -> str:
 
 def _header(cells: list[str], origin: str) -> list[str]:
     names = [cell.strip() for cell in cells]
-    if len(named := list(filter(None, names))) < 2:
+    named = list(filter(None, names))
+    if len(named) < 2:
         raise DataError(
             f"{origin}: {named[0][:80]!r} is not a row of column names. Start the file with one, such as image,text."
         )
@@ -110,10 +111,12 @@ def icdar_text(written: str, *, has_script: bool) -> str:
 
 def listed_rows(file: DataFile) -> Iterator[Row]:
     with open_text(file.path, file.encoding) as text:
-        start = list(islice(lines := lines_of(text), 50))
+        lines = lines_of(text)
+        start = list(islice(lines, 50))
         has_script = have_scripts(line.partition(",")[2] for line in start if line.strip())
         for number, line in enumerate(chain(start, lines), 1):
-            if not (line := line.lstrip("\ufeff")).strip():
+            line = line.lstrip("\ufeff")
+            if not line.strip():
                 continue
             if word := _ICDAR_WORD.fullmatch(line.rstrip("\n")):
                 yield Row(

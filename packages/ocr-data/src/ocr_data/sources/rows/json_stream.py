@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any, TextIO
 
@@ -17,9 +18,9 @@ _TOO_DEEP = "it is nested too deeply"
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(values := dict(pairs)) < len(pairs):
-        seen: set[str] = set()
-        repeated = next(key for key, _ in pairs if key in seen or seen.add(key))  # type: ignore[func-returns-value]
+    values = dict(pairs)
+    if len(values) < len(pairs):
+        repeated, _ = Counter(key for key, _ in pairs).most_common(1)[0]
         raise ValueError(f"the key {repeated!r} is there twice")
     return values
 
@@ -87,7 +88,7 @@ def _cause(error: Exception) -> str:
 class _Stream:
     """A window on a file, from which the standard parser takes one value at a time.
 
-    Streaming parsers refuse the NaN that Python writes, and with it the whole file for one bad box.
+    ijson would refuse the NaN that Python writes, and with it the whole file for one bad box.
     """
 
     def __init__(self, file: TextIO) -> None:

@@ -20,19 +20,17 @@ def lmdb_rows(file: DataFile) -> Iterator[Row]:
             if (database.info()["last_pgno"] + 1) * database.stat()["psize"] > os.path.getsize(path):
                 raise lmdb.Error("it is cut off")
             with database.begin() as records:
-                if not (cursor := records.cursor()).set_range(b"label-") or not cursor.key().startswith(b"label-"):
+                cursor = records.cursor()
+                if not cursor.set_range(b"label-") or not cursor.key().startswith(b"label-"):
                     raise DataError(f"{file.path} has no keys such as label-000000001. Save its rows as JSONL.")
                 count = 0
                 for key, label in takewhile(lambda record: record[0].startswith(b"label-"), cursor):
                     count += 1
                     yield _row(file, key, records.get(b"image-" + key.removeprefix(b"label-")), label)
-                if (stated := records.get(b"num-samples", b"")).isdigit() and int(stated) > count:
-                    yield Row(
-                        file,
-                        "num-samples",
-                        {},
-                        f"it says {int(stated):,}, but there are {count:,} labels. Write it again.",
-                    )
+                stated = records.get(b"num-samples", b"")
+                if stated.isdigit() and int(stated) > count:
+                    fault = f"it says {int(stated):,}, but there are {count:,} labels. Write it again."
+                    yield Row(file, "num-samples", {}, fault)
     except lmdb.Error as error:
         raise DataError(f"{file.path} cannot be read as LMDB: {error}. Copy or download it again.") from None
 

@@ -57,7 +57,8 @@ def _header(sheet: Any) -> tuple[int, list[str]]:
 
 
 def _rows(file: DataFile, sheet: Any, header_row: int, names: list[str]) -> Iterator[Row]:
-    if len(set(named := list(filter(None, names)))) < len(named):
+    named = list(filter(None, names))
+    if len(set(named)) < len(named):
         raise DataError(f"{file.path}, sheet {sheet.title}: two columns of {named!r:.200} have one name. Rename one.")
     own_split = "split" not in map(str.lower, names) and split_of_folder(sheet.title)
     split = {"split": own_split} if own_split else {}
@@ -73,14 +74,12 @@ def _shown(cell: Any) -> object:
 
     if cell.data_type == "e":
         return ValueError(cell.value)
-    if isinstance(value := "" if cell.value is None else cell.value, str):
+    value = "" if cell.value is None else cell.value
+    if isinstance(value, str):
         return unescape(value)
     if type(value) is not int:
         return value
     if re.fullmatch("0+", cell.number_format):
         return str(value).zfill(len(cell.number_format))
-    return (
-        str(value)
-        if cell.number_format in ("General", "@") and len(str(value)) <= _LONGEST_PLAIN_NUMBER
-        else float(value)
-    )
+    is_plain = cell.number_format in ("General", "@") and len(str(value)) <= _LONGEST_PLAIN_NUMBER
+    return str(value) if is_plain else float(value)

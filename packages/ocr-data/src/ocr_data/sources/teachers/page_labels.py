@@ -7,8 +7,8 @@ from functools import partial
 from msgspec.structs import replace
 
 from ocr_data.likeness import likeness
-from ocr_data.sources.document import Document, Page, Record, Reject, Verdict
-from ocr_data.sources.placement import AnnotatedPage, Block, Box, place_page
+from ocr_data.sources.document import Box, Document, Page, Record, Reject, Verdict, flags_for
+from ocr_data.sources.placement import AnnotatedPage, Block, place_page
 from ocr_data.sources.teachers.matching import opinion_of
 from ocr_data.sources.teachers.readings import Reading
 from ocr_data.sources.teachers.vote import Opinion, vote
@@ -38,7 +38,7 @@ class PageReadings:
         pdf_text = self._pdf_text((0, 0, 1, 1))
         is_related = not pdf_text or any(shares_words(one.markdown, pdf_text) for one in self.teachers)
         add = self._add_regions if any(one.has_read_regions for one in self.teachers) else self._add_markdown
-        add(document, pdf_text if is_related else "", ("text_layer_unrelated",) * (not is_related))
+        add(document, pdf_text if is_related else "", flags_for(text_layer_unrelated=not is_related))
 
     def _add_markdown(self, document: Document, pdf_text: str, flags: tuple[str, ...]) -> None:
         opinions = [Opinion(one, bool(one.markdown.strip())) for one in self.teachers]

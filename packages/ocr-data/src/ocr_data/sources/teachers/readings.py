@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from ocr_data.sources.document import Page
+from ocr_data.sources.document import Box, Page
 from ocr_data.sources.labels import NORMALISERS
-from ocr_data.sources.placement import Block, Box
+from ocr_data.sources.placement import Block
 from ocr_rewards.formats import FormatError, Region, write_page_markdown
 from ocr_schema import CATEGORIES
 from ocr_schema.parsed import PageRecord, RegionRecord

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ocr_data.errors import SampleError, UnreadableImageError
-from ocr_data.sources.document import REGIONS_PER_PAGE, Document, Reject
+from ocr_data.sources.document import REGIONS_PER_PAGE, Document, Reject, flags_for
 from ocr_data.sources.mineru.sample import MineruSample
 from ocr_data.sources.teachers.page_labels import PageReadings
 from ocr_data.sources.teachers.readings import Failed, Reading, reading_of_mineru, reading_of_record
@@ -74,11 +74,12 @@ class TeacherSample:
                     reason, detail = next((one for one in given if isinstance(one, Failed)), nothing)
                     document.rejects.append(Reject(reason, None, index, None, detail))
                     continue
-                learner = one if isinstance(one := student.get(index), Reading) else None
+                one = student.get(index)
+                learner = one if isinstance(one, Reading) else None
                 if isinstance(one, Failed) and one.reason != "teacher_failed":
                     learner = Reading("")  # a loop is a wrong answer, and a failed request is none
-                document.repairs += ["fewer_teachers"] * (len(sound) < num_teachers)
-                document.repairs += ["not_read_by_student"] * bool(self.config.student and not learner)
+                document.repairs += flags_for(fewer_teachers=len(sound) < num_teachers)
+                document.repairs += flags_for(not_read_by_student=self.config.student and not learner)
                 text_layer = decoder.text_layer(image) if self.config.text_layer else None
                 PageReadings(index, image, sound, learner, text_layer, self.config).add_to(document)
         return document
@@ -105,7 +106,8 @@ class TeacherSample:
 
     def _readings(self, file: AnswerFile | MineruSample, images: Sequence[PageImage]) -> dict[int, Reading | Failed]:
         if isinstance(file, MineruSample):
-            pages = document.pages if (document := file.read()) else []
+            document = file.read()
+            pages = document.pages if document else []
             return {page.page_index: reading_of_mineru(page) for page in pages}
         try:
             records = [page_in(line, Path(file.path)) for _, line in lines_with_offsets(Path(file.path))]

@@ -1,4 +1,4 @@
-"""Drop the pages that overlap a benchmark: the same image, or most of the phrases of the shorter of the two."""
+"""Drop the pages that overlap a benchmark: the same image, or most of the shingles of the shorter of the two."""
 
 import json
 import logging
@@ -15,18 +15,18 @@ from numpy.typing import NDArray
 from ocr_data.canonical.part import SUBJECT, Part, parts_of
 from ocr_data.errors import SampleError
 from ocr_data.units.workers import Workers, map_units
-from ocr_data.views.dedup.shingles import MIN_PHRASES, Hashes, as_words, page_keys, phrase_hashes
+from ocr_data.views.dedup.shingles import MIN_SHINGLES, Hashes, as_words, page_keys, shingle_hashes
 from ocr_data.views.folders import reading_shard
-from ocr_data.views.selection.records import Selection
-from ocr_schema import ConfigError, DataRoots, Source, Task, View
+from ocr_data.views.selection.records import Overlaps, Selection
+from ocr_schema import ConfigError, DataRoots, Source, View
 from ocr_schema.configs import did_you_mean
 from ocr_schema.images import PageImage, open_page_file, open_pdf
 
 logger = logging.getLogger(__name__)
 
 _MIN_CONTAINMENT = 0.6
-_PAGES_PER_PHRASE = 16
-"""A phrase on more benchmark pages than this, such as a running head, is looked up for only so many."""
+_PAGES_PER_SHINGLE = 16
+"""A shingle on more benchmark pages than this, such as a header, is looked up for only so many."""
 _QUOTING_KEYS = ("text", "before", "after", "math")
 
 
@@ -36,23 +36,23 @@ class _Benchmark:
     """Each page by its image or, for a question with none, by its words."""
     subjects: list[str]
     sizes: NDArray[np.int64]
-    """The page of each text, and its number of phrases."""
-    phrases: Hashes
+    """The page of each text, and its number of shingles."""
+    shingles: Hashes
     texts: NDArray[np.int32]
-    """All phrases, sorted, and the text that each is from."""
+    """All shingles, sorted, and the text that each is from."""
 
     def page_overlapping(self, content: str, words: str) -> str | None:
         if page := self.by_content.get(content):
             return page
-        own = phrase_hashes([words])
-        if len(own) < MIN_PHRASES or not self.subjects:
+        own = shingle_hashes([words])
+        if len(own) < MIN_SHINGLES or not self.subjects:
             return None
-        starts = np.searchsorted(self.phrases, own)
-        is_known = self.phrases.take(starts, mode="clip") == own
-        if np.count_nonzero(is_known) < _MIN_CONTAINMENT * MIN_PHRASES:
+        starts = np.searchsorted(self.shingles, own)
+        is_known = self.shingles.take(starts, mode="clip") == own
+        if np.count_nonzero(is_known) < _MIN_CONTAINMENT * MIN_SHINGLES:
             return None
-        places = starts[is_known, None] + np.arange(_PAGES_PER_PHRASE)
-        matches = (self.phrases.take(places, mode="clip") == own[is_known, None]) & (places < len(self.phrases))
+        places = starts[is_known, None] + np.arange(_PAGES_PER_SHINGLE)
+        matches = (self.shingles.take(places, mode="clip") == own[is_known, None]) & (places < len(self.shingles))
         texts, shared = np.unique(self.texts[places[matches]], return_counts=True)
         containment = shared / np.minimum(self.sizes[texts], len(own))
         return self.subjects[texts[containment.argmax()]] if containment.max() >= _MIN_CONTAINMENT else None
@@ -70,7 +70,7 @@ def decontaminate(
     return cleaned
 
 
-def _overlaps(job: tuple[int, Part, _Benchmark]) -> tuple[int, dict[tuple[str, Task | None], tuple[str, str]]]:
+def _overlaps(job: tuple[int, Part, _Benchmark]) -> tuple[int, Overlaps]:
     at, part, benchmark = job
     return at, {
         (subject, None): ("benchmark_overlap", f"It overlaps {page}.")
@@ -80,22 +80,23 @@ def _overlaps(job: tuple[int, Part, _Benchmark]) -> tuple[int, dict[tuple[str, T
 
 
 _Page = tuple[str, str, list[Hashes]]
-"""A subject, what identifies its content, and the phrases of each text that is known of it."""
+"""A subject, what identifies its content, and the shingles of each text that is known of it."""
 
 
 def _index(pages: list[_Page]) -> _Benchmark:
-    texts = [(subject, own) for subject, _, known in pages for own in known if len(own) >= MIN_PHRASES]
+    texts = [(subject, own) for subject, _, known in pages for own in known if len(own) >= MIN_SHINGLES]
     if wordless := len({subject for subject, _, _ in pages} - {subject for subject, _ in texts}):
         logger.warning(
             "%s of %s benchmark pages have too little text to be recognised by it. Only copies of their files are.",
-            *(f"{wordless:,}", f"{len(pages):,}"),
+            f"{wordless:,}",
+            f"{len(pages):,}",
         )
     sizes = np.array([len(own) for _, own in texts], np.int64)
-    phrases = np.concatenate([np.empty(0, np.uint64), *(own for _, own in texts)])
-    order = np.argsort(phrases, kind="stable")
+    shingles = np.concatenate([np.empty(0, np.uint64), *(own for _, own in texts)])
+    order = np.argsort(shingles, kind="stable")
     owners = np.repeat(np.arange(len(texts), dtype=np.int32), sizes)[order]
     by_content = {content: subject for subject, content, _ in pages}
-    return _Benchmark(by_content, [subject for subject, _ in texts], sizes, phrases[order], owners)
+    return _Benchmark(by_content, [subject for subject, _ in texts], sizes, shingles[order], owners)
 
 
 def benchmark_fingerprint(name: str, canonical_root: Path, view_root: Path) -> str:
@@ -122,7 +123,8 @@ def _find(name: str, canonical_root: Path, view_root: Path) -> Source | tuple[Vi
 
 
 def _pages_named(name: str, canonical_root: Path, view_root: Path) -> Iterator[_Page]:
-    if isinstance(found := _find(name, canonical_root, view_root), Source):
+    found = _find(name, canonical_root, view_root)
+    if isinstance(found, Source):
         yield from _pages_of(found, None)
         return
     view, splits = found
@@ -136,8 +138,10 @@ def _pages_named(name: str, canonical_root: Path, view_root: Path) -> Iterator[_
 
 def _view_and_splits(path: Path) -> tuple[View, list[str]] | None:
     if (path / View.MANIFEST).is_file():
-        return (view := View.open(path)), list(view.manifest.splits)
-    return (owner, [path.name]) if path.is_dir() and (owner := View.containing(path)) else None
+        view = View.open(path)
+        return view, list(view.manifest.splits)
+    owner = View.containing(path) if path.is_dir() else None
+    return (owner, [path.name]) if owner else None
 
 
 def _pages_of(source: Source, subjects: set[str] | None) -> Iterator[_Page]:
@@ -149,15 +153,15 @@ def _pages_of(source: Source, subjects: set[str] | None) -> Iterator[_Page]:
         for subject, image, words in page_keys(part).collect().iter_rows():
             if subjects is not None and subject not in subjects:
                 continue
-            known = [phrase_hashes([words])]
+            known = [shingle_hashes([words])]
             if subject in untranscribed:
                 asset_id, checks = untranscribed[subject]
-                known = [_phrases_of(_quotations(checks)), _phrases_of([_text_layer(images[asset_id])])]
+                known = [_shingles_of(_quotations(checks)), _shingles_of([_text_layer(images[asset_id])])]
             yield subject, image or words, known
 
 
-def _phrases_of(texts: list[str]) -> Hashes:
-    return phrase_hashes(pl.select(as_words(pl.lit(pl.Series(texts, dtype=pl.String)))).to_series())
+def _shingles_of(texts: list[str]) -> Hashes:
+    return shingle_hashes(pl.select(as_words(pl.lit(pl.Series(texts, dtype=pl.String)))).to_series())
 
 
 def _quotations(checks: str) -> list[str]:

@@ -9,9 +9,9 @@ import polars as pl
 from numpy.typing import NDArray
 
 from ocr_data.canonical.part import SUBJECT
-from ocr_data.units.workers import Workers, map_units
+from ocr_data.units.workers import Workers, map_in_order
 from ocr_data.views.dedup.clusters import components, equal_pairs, similar_pairs
-from ocr_data.views.dedup.shingles import MIN_PHRASES, SIGNATURE_LENGTH, page_keys, phrase_hashes, signature
+from ocr_data.views.dedup.shingles import MIN_SHINGLES, SIGNATURE_LENGTH, page_keys, shingle_hashes, signature
 from ocr_data.views.selection.records import Selection
 from ocr_schema import SPLITS, ids
 from ocr_schema.configs import SplitPolicy
@@ -22,13 +22,12 @@ _LARGE_GROUP = 100
 
 
 class _Pages(NamedTuple):
-    at: int
     keys: pl.DataFrame
     signatures: NDArray[np.uint16]
     """Of the pages that have `is_long` set."""
 
 
-def settle_duplicates(selections: list[Selection], policy: SplitPolicy, workers: Workers) -> list[Selection]:
+def group_duplicates(selections: list[Selection], policy: SplitPolicy, workers: Workers) -> list[Selection]:
     """Give duplicates one split. Where some are held out by their source, drop the copies that are not."""
     by_ratio = {split for split, ratio in policy.ratios.items() if ratio}
     reachable = {split for own in selections for split in ({own.held_out_as} if own.held_out_as else by_ratio)}
@@ -36,7 +35,7 @@ def settle_duplicates(selections: list[Selection], policy: SplitPolicy, workers:
     if not selections or policy.duplicates == "ignore" or (policy.duplicates == "together" and is_one_sided):
         return selections
     pages = _duplicated_pages(selections, policy, workers)
-    settled = [replace(own, overlaps=dict(own.overlaps), shared_splits={}) for own in selections]
+    grouped = [replace(own, overlaps=dict(own.overlaps), shared_splits={}) for own in selections]
     # Sorted so that each group begins with its most held-out page.
     pages = pages.sort("fixed", "subject", descending=[True, False], nulls_last=True)
     pages = pages.with_columns(
@@ -44,26 +43,24 @@ def settle_duplicates(selections: list[Selection], policy: SplitPolicy, workers:
     )
     leaks = pl.col("side").is_not_null() & pl.col("fixed").ne_missing(pl.col("side"))
     for at, subject, first, side in pages.filter(leaks).select("at", "subject", "first", "side").iter_rows():
-        settled[at].overlaps[subject, None] = "duplicate_across_splits", f"It repeats {first}, in {SPLITS[side]}."
+        grouped[at].overlaps[subject, None] = "duplicate_across_splits", f"It repeats {first}, in {SPLITS[side]}."
     pages = pages.filter(~leaks)
     if policy.duplicates == "drop":
         # Two sources may annotate one image for different tasks, or ask different things about it.
         rows = pages.explode("tasks").with_columns(first=pl.col("subject").first().over("group", "tasks", "asked"))
         copies = rows.filter(pl.col("subject") != pl.col("first")).select("at", "subject", "tasks", "first")
         for at, subject, task, first in copies.iter_rows():
-            settled[at].overlaps[subject, task] = "duplicate", f"It repeats {first}."
+            grouped[at].overlaps[subject, task] = "duplicate", f"It repeats {first}."
         pages = rows.filter(pl.col("subject") == pl.col("first"))
     for at, key, leader in _leaders(pages.filter(pl.col("side").is_null()), policy).iter_rows():
-        settled[at].shared_splits[key] = policy.split_of(leader)
-    return settled
+        grouped[at].shared_splits[key] = policy.split_of(leader)
+    return grouped
 
 
 def _duplicated_pages(selections: list[Selection], policy: SplitPolicy, workers: Workers) -> pl.DataFrame:
     """Return the pages that have a duplicate, each with the number of its `group`."""
     jobs = ((at, selection, policy.upstream) for at, selection in enumerate(selections))
-    parts = sorted(
-        map_units(workers, _page_keys, jobs, total=len(selections), step="duplicates"), key=lambda part: part.at
-    )
+    parts = map_in_order(workers, _page_keys, jobs, total=len(selections), step="duplicates")
     pages, signatures = pl.concat([part.keys for part in parts]), np.concatenate([part.signatures for part in parts])
     del parts
     near = np.flatnonzero(pages["is_long"].to_numpy())[similar_pairs(signatures, policy.similarity)]
@@ -90,15 +87,15 @@ def _page_keys(job: tuple[int, Selection, bool]) -> _Pages:
         .sort("subject")
         .collect()
     )
-    phrases = [phrase_hashes([words]) for words in pages["words"]]
+    shingles = [shingle_hashes([words]) for words in pages["words"]]
     contents = pages.select(pl.coalesce("image", "words")).to_series()
     keys = pages.drop("image", "words").with_columns(
         at=pl.lit(at, pl.Int32),
         content=pl.Series([int(ids.short_hash(content), 16) for content in contents], dtype=pl.UInt64),
-        is_long=pl.Series([len(own) >= MIN_PHRASES for own in phrases], dtype=pl.Boolean),
+        is_long=pl.Series([len(own) >= MIN_SHINGLES for own in shingles], dtype=pl.Boolean),
     )
-    signatures = np.array([signature(own) for own in phrases if len(own) >= MIN_PHRASES], np.uint16)
-    return _Pages(at, keys, signatures.reshape(-1, SIGNATURE_LENGTH))
+    signatures = np.array([signature(own) for own in shingles if len(own) >= MIN_SHINGLES], np.uint16)
+    return _Pages(keys, signatures.reshape(-1, SIGNATURE_LENGTH))
 
 
 def _leaders(pages: pl.DataFrame, policy: SplitPolicy) -> pl.DataFrame:
@@ -113,6 +110,8 @@ def _leaders(pages: pl.DataFrame, policy: SplitPolicy) -> pl.DataFrame:
         logger.warning(
             "%s %ss go to one split, being linked by duplicate pages such as a shared cover. One is %s. "
             "To part them, set split_policy.duplicates to drop.",
-            *(f"{largest:,}", policy.level, keys["key"][int(np.bincount(leaders).argmax())]),
+            f"{largest:,}",
+            policy.level,
+            keys["key"][int(np.bincount(leaders).argmax())],
         )
     return keys.with_columns(leader=keys["key"].gather(leaders))

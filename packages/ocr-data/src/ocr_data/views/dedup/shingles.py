@@ -1,4 +1,4 @@
-"""A page as the set of its phrases, by which two labels of one page are recognised in any markup."""
+"""A page as the set of its shingles (short runs of words), which two labels of it share in any markup."""
 
 from collections.abc import Iterable
 
@@ -9,13 +9,13 @@ from numpy.typing import NDArray
 from ocr_data.canonical.part import STORED_LABEL, SUBJECT, Part
 from ocr_schema.tasks import CROP_TRANSCRIPTS
 
-MIN_PHRASES = 20
+MIN_SHINGLES = 20
 """A shorter text, such as a heading, is on many different pages."""
 SIGNATURE_LENGTH = 128
 
 Hashes = NDArray[np.uint64]
 
-_PHRASE_BYTES = 24  # about four words, or eight Chinese characters
+_SHINGLE_BYTES = 24  # about four words, or eight Chinese characters
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 _MULTIPLIERS = ((np.arange(1, SIGNATURE_LENGTH + 1, dtype=np.uint64) * _ODD) ** 3 >> np.uint64(32)).astype(
     np.uint32
@@ -55,16 +55,16 @@ def as_words(text: pl.Expr) -> pl.Expr:
     return plain.str.replace_all(r" ?([\p{Han}\p{Hiragana}\p{Katakana}]+) ?", "$1")
 
 
-def phrase_hashes(texts: Iterable[str]) -> Hashes:
+def shingle_hashes(texts: Iterable[str]) -> Hashes:
     """Hash the bytes from the start of each word or CJK character on. Return the distinct hashes, sorted."""
     hashes = [np.empty(0, np.uint64)]
     for text in texts:
         content = np.frombuffer(f" {text}".encode(), np.uint8)
-        if (last := len(content) - _PHRASE_BYTES) > 0:
+        if (last := len(content) - _SHINGLE_BYTES) > 0:
             starts = 1 + np.flatnonzero((content[:last] == ord(" ")) | (content[1 : last + 1] >= 0xE0))
             eights = np.ndarray(len(content) - 7, "<u8", content, strides=(1,))
             mixed = np.zeros(len(starts), np.uint64)
-            for offset in range(0, _PHRASE_BYTES, 8):
+            for offset in range(0, _SHINGLE_BYTES, 8):
                 mixed = (mixed ^ eights[starts + offset]) * _ODD
                 mixed ^= mixed >> np.uint64(32)
             hashes.append(mixed)
@@ -72,7 +72,7 @@ def phrase_hashes(texts: Iterable[str]) -> Hashes:
     return np.concatenate([ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]]])
 
 
-def signature(phrases: Hashes) -> NDArray[np.uint16]:
+def signature(shingles: Hashes) -> NDArray[np.uint16]:
     """Return the MinHash: two pages agree in each place with the probability of their Jaccard similarity."""
-    lowest: NDArray[np.uint32] = np.multiply.outer(phrases.astype(np.uint32), _MULTIPLIERS).min(axis=0)
+    lowest: NDArray[np.uint32] = np.multiply.outer(shingles.astype(np.uint32), _MULTIPLIERS).min(axis=0)
     return (lowest ^ (lowest >> 16)).astype(np.uint16)

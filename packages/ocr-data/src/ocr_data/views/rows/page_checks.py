@@ -26,7 +26,7 @@ _BREAK = re.compile(r"\n|<[^<>]*>|!\[[^\[\]]*\]\([^()]*\)|[*_`#]|(?<=[.!?])\s|(?
 
 
 def derive_checks(page: Page) -> list[Check]:
-    """Return checks of text, running heads, order, table neighbours and formulas, all of which the page passes."""
+    """Return checks of text, headers, footers, order, table neighbours and formulas. The page passes them all."""
     if not any(map(str.isalnum, page.markdown)):
         return [{"type": "baseline", "max_length": 0}]
     prose, tables = _without_tables(page.markdown)
@@ -53,7 +53,7 @@ def derive_checks(page: Page) -> list[Check]:
 
 
 def _passed(markdown: str, checks: list[Check]) -> list[Check]:
-    """Leave out what cannot be asked fairly, such as the absence of a running head that the text also quotes."""
+    """Leave out what cannot be asked fairly, such as the absence of a header that the text also quotes."""
     try:
         return [check for check, passes in zip(checks, check_page(markdown, checks), strict=True) if passes]
     except RewardError:  # one is no valid check, as a formula that draws nothing

@@ -15,7 +15,8 @@ from msgspec.structs import replace
 
 from ocr_data.canonical.part import STORED_LABEL
 from ocr_data.units.staging import RejectsTable
-from ocr_data.views.rows import answers
+from ocr_data.views.drops import DroppedRowError
+from ocr_data.views.rows import targets
 from ocr_data.views.rows.recipe import Recipe
 from ocr_data.views.rows.whole_pages import LabelledRegion, compose_page, layout_regions
 from ocr_data.views.selection.records import Selection
@@ -25,7 +26,7 @@ from ocr_schema.images import Cut, PageImage, Size, breaks_the_processor
 from ocr_schema.vocabulary import CONTINUES_FLAG
 
 
-class Row(NamedTuple):
+class ViewRow(NamedTuple):
     record_id: str
     task: Task
     document_id: str
@@ -36,7 +37,7 @@ class Row(NamedTuple):
     cut: Cut | None
     """None for a question with no image."""
     size: Size | None
-    answer: answers.Answer
+    target: targets.Target
     pair: tuple[str, str] | None
     """The chosen and the rejected answer, in a preference view."""
 
@@ -51,14 +52,14 @@ class Tally:
     repairs: Counter[str] = field(default_factory=Counter)
     deselected: dict[str, int] = field(default_factory=dict)
 
-    def keep(self, row: Row) -> None:
+    def keep(self, row: ViewRow) -> None:
         self.rows[row.task, row.split] += 1
-        if row.answer.repair:
-            self.repairs[row.answer.repair] += 1
+        if row.target.repair:
+            self.repairs[row.target.repair] += 1
 
-    def drop(self, reason: str, record_id: str, image: PageImage | None, detail: str) -> None:
+    def drop(self, record_id: str, image: PageImage | None, why: DroppedRowError | FormatError) -> None:
         name = image and Path(image.path).name
-        self.rejects.add(reason, {"canonical_record_id": record_id, "image": name, "detail": detail})
+        self.rejects.add(why.reason, {"canonical_record_id": record_id, "image": name, "detail": str(why)})
 
 
 class _Record(Struct, frozen=True, gc=False):
@@ -85,7 +86,7 @@ class _Record(Struct, frozen=True, gc=False):
 
 def rows_by_page(
     selection: Selection, roots: dict[str, Path], recipe: Recipe, tally: Tally
-) -> Iterator[tuple[PageImage | None, list[Row]]]:
+) -> Iterator[tuple[PageImage | None, list[ViewRow]]]:
     maker, images = _RowMaker(selection, recipe), selection.images(roots)
     records = map(_Record, *(column.to_list() for column in _placed_records(selection, tally)))
     for asset_id, page_records in groupby(records, attrgetter("image_asset_id")):
@@ -93,8 +94,8 @@ def rows_by_page(
         for record in page_records:
             try:
                 rows.append(maker.row(record, image))
-            except FormatError as error:
-                tally.drop(error.reason, record.record_id, image, str(error))
+            except (DroppedRowError, FormatError) as error:
+                tally.drop(record.record_id, image, error)
         if rows:
             yield image, rows
 
@@ -126,13 +127,13 @@ class _RowMaker:
         self._selection, self._recipe = selection, recipe
         self._last_split = "", ""
 
-    def row(self, record: _Record, image: PageImage | None) -> Row:
-        """Raise `FormatError` for a record that cannot be a row."""
+    def row(self, record: _Record, image: PageImage | None) -> ViewRow:
+        """Raise `DroppedRowError` or `FormatError` for a record that cannot be a row."""
         own, cut, size, frame = self._recipe.tasks[record.task], None, None, None
         if overlaps := self._selection.overlaps:
             subject = record.page_id or record.document_id
             if overlap := overlaps.get((subject, None)) or overlaps.get((subject, record.task)):
-                raise FormatError(*overlap)
+                raise DroppedRowError(*overlap)
         if image:
             if record.bbox:
                 cut = Cut.around(record.bbox, record.rotation, own.crop_rule, record.outline, record.corners)
@@ -140,24 +141,24 @@ class _RowMaker:
                 cut = Cut(0, 0, image.width, image.height, 0, own.crop_rule)
             size, frame = cut.size, Frame(*own.crop_rule.frame(cut.upright_size))
         if record.task == "question" or frame is None:
-            answer = answers.reply(own, record.question or "", record.text or "", record.answer, frame)
+            target = targets.reply(own, record.question or "", record.text or "", record.answer, frame)
         elif record.task == "page":
             is_composed = record.elements or (own.format.needs_regions and record.page_id in self._pages_with_layout)
             page = compose_page(self._regions_by_page[record.page_id]) if is_composed else _stored_page(record)
-            answer = answers.whole_page(own, self._recipe.stage, page, record.checks, frame)
+            target = targets.whole_page(own, self._recipe.stage, page, record.checks, frame)
         elif record.elements:
             regions = layout_regions(record.elements, own.layout_types, self._continuations.get(record.page_id, ()))
-            answer = answers.transcript(own, regions, frame)
+            target = targets.transcript(own, regions, frame)
         else:
-            answer = answers.transcript(own, record.text or "", frame)
+            target = targets.transcript(own, record.text or "", frame)
         # One truth that its reward refuses would stop a whole run of GRPO, or an evaluation.
         if (split := self._split(record)) != "train" or self._recipe.stage in ("rlvr", "eval"):
-            answers.check_scorable(answer.reward, answer.truth)
+            targets.check_scorable(target.reward, target.truth)
         if size:
             _check_shape(size, self._recipe.max_aspect_ratio)
-        pair = self._pair(record, answer.label, frame) if self._recipe.stage == "preference" else None
+        pair = self._pair(record, target.label, frame) if self._recipe.stage == "preference" else None
         lineage = record.record_id, record.task, record.document_id, record.page_id, record.region_id
-        return Row(*lineage, record.image_asset_id, split, cut, size, answer, pair)
+        return ViewRow(*lineage, record.image_asset_id, split, cut, size, target, pair)
 
     def _split(self, record: _Record) -> str:
         policy = self._recipe.split_policy
@@ -191,17 +192,17 @@ class _RowMaker:
 
     def _pair(self, record: _Record, label: str, frame: Frame | None) -> tuple[str, str]:
         if self._selection.scored is not None:
-            lesson = self._selection.scored[record.record_id]
-            assert lesson is not None
-            chosen, rejected = label if lesson.best is None else lesson.best, lesson.worst
+            pair = self._selection.scored[record.record_id]
+            assert pair is not None
+            chosen, rejected = label if pair.best is None else pair.best, pair.worst
         elif record.rejected is None:
-            raise FormatError("no_rejected_answer", "The source has none. To pair a model's answers, set `scores`.")
+            raise DroppedRowError("no_rejected_answer", "The source has none. To pair a model's answers, set `scores`.")
         else:
-            target = _stored_page(replace(record, text=record.rejected)) if record.task == "page" else record.rejected
+            worse = _stored_page(replace(record, text=record.rejected)) if record.task == "page" else record.rejected
             own = self._recipe.tasks[record.task]
-            chosen, rejected = label, answers.write_label(own, target, frame)[0]
+            chosen, rejected = label, targets.write_label(own, worse, frame)[0]
         if chosen.strip() == rejected.strip():
-            raise FormatError("equal_answers", "The chosen and the rejected answer are the same.")
+            raise DroppedRowError("equal_answers", "The chosen and the rejected answer are the same.")
         return chosen, rejected
 
 
@@ -212,12 +213,16 @@ def _stored_page(record: _Record) -> Page | None:
     return Page(record.text, record.language, **facts)
 
 
-def with_size(row: Row, size: Size, recipe: Recipe) -> Row:
-    """Correct a row by the size that its crop turned out to have. Raise `FormatError` if that is unfit."""
+def with_crop(row: ViewRow, recipe: Recipe, *, is_blank: bool, size: Size | None = None) -> ViewRow:
+    """Check a row against its crop, and correct it by the size that the crop turned out to have."""
+    if is_blank and recipe.drop_blank and not row.target.may_be_blank:
+        raise DroppedRowError("blank_image", f"It is one colour, but labelled {row.target.label[:60]!r}.")
+    if size is None:
+        return row
     _check_shape(size, recipe.max_aspect_ratio)
     return row._replace(size=size)
 
 
 def _check_shape(size: Size, max_aspect_ratio: float) -> None:
     if breaks_the_processor(size) or (max_aspect_ratio and max(size) > max_aspect_ratio * min(size)):
-        raise FormatError("aspect_ratio", f"The image would be {size[0]} x {size[1]}.")
+        raise DroppedRowError("aspect_ratio", f"The image would be {size[0]} x {size[1]}.")

@@ -132,7 +132,7 @@ def _task_recipe(task: Task, config: ViewConfig, profile: Profile) -> TaskRecipe
     return TaskRecipe(
         system_prompt=profile.system_prompt,
         template=template,
-        user_prompt=render_prompt(template, task, "{{ question }}" * (task == "question")),
+        user_prompt=render_prompt(template, task, "{{ question }}" if task == "question" else ""),
         prompt_template_id=f"{task}_default_v1",
         target_format=target_format,
         layout_types=profile.layout_types if task == "layout" else {},

@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Container, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ocr_rewards.formats import HEADERS_AND_FOOTERS, FormatError, Page, Region, write_page_markdown
+from ocr_data.views.drops import DroppedRowError
+from ocr_rewards.formats import HEADERS_AND_FOOTERS, Page, Region, write_page_markdown
 from ocr_schema import CATEGORIES
 from ocr_schema.tasks import CROP_TRANSCRIPTS
 
@@ -26,11 +27,11 @@ class LabelledRegion(NamedTuple):
 
 
 def compose_page(regions: Sequence[LabelledRegion]) -> Page:
-    """Raise `FormatError` if a region has no label, since the page would teach a model to skip text."""
+    """Raise `DroppedRowError` if a region has no label, since the page would teach a model to skip text."""
     body = [region for region in regions if region.category not in HEADERS_AND_FOOTERS and CATEGORIES[region.category]]
     written = [region for region in body if CATEGORIES[region.category] in CROP_TRANSCRIPTS]
     if holes := [region.category for region in written if region.label is None]:
-        raise FormatError("incomplete_page", f"{len(holes)} of its regions have no label, the first a {holes[0]}.")
+        raise DroppedRowError("incomplete_page", f"{len(holes)} of its regions have no label, the first a {holes[0]}.")
     tasks, angles, languages = Counter[str | None](), Counter[int](), Counter[str]()
     for region in body:
         tasks[CATEGORIES[region.category]] += round(region.area)

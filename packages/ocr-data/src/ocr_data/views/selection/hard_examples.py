@@ -1,4 +1,4 @@
-"""From a model's scored answers, find the records that it can still learn from."""
+"""Hard-example mining: from a model's scored responses, find the records that it still gets wrong."""
 
 import hashlib
 from collections.abc import Iterator, Sequence
@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ocr_data.predictions import refuse_newer_scores
-from ocr_data.units.workers import Workers, map_units
-from ocr_data.views.selection.records import Lesson, Selection
+from ocr_data.units.workers import Workers, map_in_order
+from ocr_data.views.selection.records import ScoredPair, Selection
 from ocr_schema import ConfigError
 from ocr_schema.configs import ScoreFilter
 from ocr_schema.profiles import MEDIA_TOKENS
@@ -31,9 +31,12 @@ def apply_scores(
     *,
     keep_answers: bool,
 ) -> list[Selection]:
-    lessons, scored = _read_lessons(scores, chat_tokens, keep_answers), list(selections)
-    for at, record_ids in map_units(workers, _record_ids, enumerate(selections), total=len(selections), step="scores"):
-        scored[at] = replace(selections[at], scored={id_: lessons[id_] for id_ in record_ids if id_ in lessons})
+    pairs = _read_pairs(scores, chat_tokens, keep_answers)
+    record_ids = map_in_order(workers, _included_ids, selections, total=len(selections), step="scores")
+    scored = [
+        replace(selection, scored={id_: pairs[id_] for id_ in ids if id_ in pairs})
+        for selection, ids in zip(selections, record_ids, strict=True)
+    ]
     if selections and not any(selection.scored for selection in scored):
         raise ConfigError(f"scores.file: {scores.file} scores no record of this view. Include the scored view's rows.")
     return scored
@@ -42,9 +45,12 @@ def apply_scores(
 def with_mean_scores(selections: list[Selection], file: Path, workers: Workers) -> list[Selection]:
     with _scored_file(file, "score_file") as answers:
         means = answers.filter(_IS_SCORED).group_by("canonical_record_id").agg(pl.col("score").mean().round(9))
-        scores, scored = dict(means.collect().iter_rows()), list(selections)
-    for at, record_ids in map_units(workers, _all_ids, enumerate(selections), total=len(selections), step="scores"):
-        scored[at] = replace(selections[at], mean_scores={id_: scores[id_] for id_ in record_ids if id_ in scores})
+        scores = dict(means.collect().iter_rows())
+    record_ids = map_in_order(workers, _all_ids, selections, total=len(selections), step="scores")
+    scored = [
+        replace(selection, mean_scores={id_: scores[id_] for id_ in ids if id_ in scores})
+        for selection, ids in zip(selections, record_ids, strict=True)
+    ]
     if selections and not any(selection.mean_scores for selection in scored):
         raise ConfigError(f"score_file: {file} scores no record of this view. Include the scored view's rows.")
     return scored
@@ -58,14 +64,12 @@ def scores_digest(path: Path, key: str = "scores.file") -> str:
         raise ConfigError(f"{key}: cannot read {path}: {error.strerror}. {_REMEDY}") from None
 
 
-def _record_ids(job: tuple[int, Selection]) -> tuple[int, list[str]]:
-    at, selection = job
-    return at, sorted(selection.records().select("record_id").collect().to_series())
+def _included_ids(selection: Selection) -> list[str]:
+    return sorted(selection.records().select("record_id").collect().to_series())
 
 
-def _all_ids(job: tuple[int, Selection]) -> tuple[int, list[str]]:
-    at, selection = job
-    return at, sorted(selection.all_records().select("record_id").collect().to_series())
+def _all_ids(selection: Selection) -> list[str]:
+    return sorted(selection.all_records().select("record_id").collect().to_series())
 
 
 @contextmanager
@@ -80,7 +84,7 @@ def _scored_file(file: Path, key: str) -> Iterator[pl.LazyFrame]:
         raise ConfigError(f"{key}: cannot read {file} ({str(error)[:200]}). {_REMEDY}") from None
 
 
-def _read_lessons(scores: ScoreFilter, chat_tokens: Sequence[str], keep_answers: bool) -> dict[str, Lesson | None]:
+def _read_pairs(scores: ScoreFilter, chat_tokens: Sequence[str], keep_answers: bool) -> dict[str, ScoredPair | None]:
     with _scored_file(scores.file, "scores.file") as answers:
         extremes = _extremes(answers, chat_tokens, keep_answers).collect()
     against_label = scores.pair == "label_worst"
@@ -89,12 +93,12 @@ def _read_lessons(scores: ScoreFilter, chat_tokens: Sequence[str], keep_answers:
             f"scores.file: {scores.file} has one answer to each row, so there is nothing to compare. "
             "Sample with `ocr-train evaluate --samples 4`, or set `pair: label_worst`."
         )
-    lessons: dict[str, Lesson | None] = {}
+    pairs: dict[str, ScoredPair | None] = {}
     for record_id, _, highest, lowest, best, worst in extremes.iter_rows():
         highest, best = (1.0, None) if against_label else (highest, best)
-        teaches = highest is not None and highest - lowest > scores.min_margin + _NOISE
-        lessons[record_id] = Lesson(best, worst) if teaches else None
-    return lessons
+        is_hard = highest is not None and highest - lowest > scores.min_margin + _NOISE
+        pairs[record_id] = ScoredPair(best, worst) if is_hard else None
+    return pairs
 
 
 def _extremes(answers: pl.LazyFrame, chat_tokens: Sequence[str], keep_answers: bool) -> pl.LazyFrame:

@@ -27,7 +27,7 @@ def with_measures(
 
 
 def judged_as_pages(layouts: pl.LazyFrame, part: Part) -> pl.LazyFrame:
-    """A page that is composed from its regions is as doubtful and as hard as the worst of them, and of its layout."""
+    """A page that is composed from its regions is as suspicious and as hard as the worst of them, and of its layout."""
     verdict = "agreement", "difficulty"
     worst = (
         pl.concat([layouts, part.transcripts()])

@@ -9,13 +9,17 @@ import polars as pl
 from numpy.typing import NDArray
 
 from ocr_data.canonical.part import Part, parts_of
+from ocr_data.views.drops import DropReason
 from ocr_data.views.selection.measures import judged_as_pages, with_measures
 from ocr_schema import TASKS, Source, Task, ViewConfig, ids
 from ocr_schema.configs import REST, RowFilter, SampleRule, Where
 from ocr_schema.tasks import CROP_TRANSCRIPTS
 
+Overlaps = dict[tuple[str, Task | None], tuple[DropReason, str]]
+"""By page and task, why its rows are dropped. None stands for all tasks."""
 
-class Lesson(NamedTuple):
+
+class ScoredPair(NamedTuple):
     """Two answers to one record, of which the first scored higher."""
 
     best: str | None
@@ -35,12 +39,12 @@ class Selection(Part):
     """The one split that a benchmark goes to."""
     takes_further_pairs: bool = False
     """Outside a preference view, an image's further pairs would only repeat or contradict its label."""
-    scored: dict[str, Lesson | None] | None = None
-    """By record, if the view has `scores`; None for a record that teaches nothing."""
+    scored: dict[str, ScoredPair | None] | None = None
+    """By record, if the view has `scores`; None for a record whose responses all scored alike."""
     samples: tuple[tuple[SampleRule, int], ...] = ()
     """Each rule with the highest rank that it keeps in this part, or -1."""
-    overlaps: dict[tuple[str, Task | None], tuple[str, str]] = field(default_factory=dict)
-    """Why a page's rows are dropped, for one task or for all."""
+    overlaps: Overlaps = field(default_factory=dict)
+
     shared_splits: dict[str, str] = field(default_factory=dict)
     """The split of each document or page that has a duplicate."""
     mean_scores: dict[str, float] | None = None
@@ -58,7 +62,7 @@ class Selection(Part):
 
     def groups(self, rules: Mapping[str, RowFilter]) -> pl.LazyFrame:
         """Return each record's `group`: the first whose rule it matches."""
-        own = {name: rule for name, rule in rules.items() if bears_on(rule, self.source_name)}
+        own = {name: rule for name, rule in rules.items() if applies_to(rule, self.source_name)}
         group = pl.coalesce(*(pl.when(_matches_any([own[name]])).then(pl.lit(name)) for name in own), pl.lit(REST))
         return self._measured(own.values()).select("record_id", group=group)
 
@@ -76,7 +80,7 @@ class Selection(Part):
             further = pl.when(pl.col("quality_flags").list.contains("further_pair")).then(pl.lit("further_pair"))
             records = records.with_columns(deselected=pl.coalesce("deselected", further))
         if self.scored is not None:
-            reasons = {record_id: None if lesson else "scores_alike" for record_id, lesson in self.scored.items()}
+            reasons = {record_id: None if pair else "scores_alike" for record_id, pair in self.scored.items()}
             reason = pl.col("record_id").replace_strict(reasons, default="not_scored", return_dtype=pl.String)
             records = records.with_columns(deselected=pl.coalesce("deselected", reason))
         for rule, highest_rank in self.samples:
@@ -102,7 +106,7 @@ class Selection(Part):
 
 def select_parts(source: Source, config: ViewConfig, view_tasks: tuple[Task, ...]) -> list[Selection]:
     name = source.manifest.source_name
-    include, exclude = _bearing_on(name, config.include), _bearing_on(name, config.exclude)
+    include, exclude = _rules_for(name, config.include), _rules_for(name, config.exclude)
     wanted = {task for rule in include for task in rule.tasks or TASKS}
     # A view of all tasks would otherwise hold every word twice.
     composes_pages = view_tasks == ("page",) or any("page" in (rule.tasks or ()) for rule in include)
@@ -112,7 +116,7 @@ def select_parts(source: Source, config: ViewConfig, view_tasks: tuple[Task, ...
         held_out_as = "val" if config.split_policy.val_ratio == 1 else "test"
     selections = []
     for part in parts_of(source):
-        held = {*part.files, *["page"] * (composes_pages and "layout" in part.files)}
+        held = {*part.files, "page"} if composes_pages and "layout" in part.files else set(part.files)
         if tasks := tuple(task for task in view_tasks if task in wanted & held):
             selections.append(
                 Selection(
@@ -136,12 +140,12 @@ def lowest_ranks(job: tuple[int, Selection, SampleRule]) -> tuple[int, NDArray[n
     return number, np.sort(_ranks(_keys_in_scope(selection.records(rule), rule), rule.seed))[: rule.count].copy()
 
 
-def bears_on(rule: RowFilter, source_name: str) -> bool:
+def applies_to(rule: RowFilter, source_name: str) -> bool:
     return rule.sources is None or source_name in rule.sources
 
 
-def _bearing_on(source_name: str, rules: Iterable[RowFilter]) -> tuple[RowFilter, ...]:
-    return tuple(rule.model_copy(update={"sources": None}) for rule in rules if bears_on(rule, source_name))
+def _rules_for(source_name: str, rules: Iterable[RowFilter]) -> tuple[RowFilter, ...]:
+    return tuple(rule.model_copy(update={"sources": None}) for rule in rules if applies_to(rule, source_name))
 
 
 def _in_scope(rule: SampleRule) -> pl.Expr:

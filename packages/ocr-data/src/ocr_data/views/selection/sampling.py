@@ -5,7 +5,7 @@ import logging
 import numpy as np
 
 from ocr_data.units.workers import Workers, map_units
-from ocr_data.views.selection.records import Selection, bears_on, lowest_ranks
+from ocr_data.views.selection.records import Selection, applies_to, lowest_ranks
 from ocr_schema.configs import SampleRule
 
 logger = logging.getLogger(__name__)
@@ -13,7 +13,7 @@ logger = logging.getLogger(__name__)
 
 def apply_sample(selections: list[Selection], rule: SampleRule, workers: Workers) -> list[Selection]:
     """Give each part in the rule's scope the highest rank that it keeps."""
-    jobs = [(at, selection, rule) for at, selection in enumerate(selections) if bears_on(rule, selection.source_name)]
+    jobs = [(at, selection, rule) for at, selection in enumerate(selections) if applies_to(rule, selection.source_name)]
     ranks = dict(map_units(workers, lowest_ranks, jobs, total=len(jobs), step="sample"))
     everything = np.concatenate([np.empty(0, np.uint64), *ranks.values()])
     if len(everything) < rule.count:

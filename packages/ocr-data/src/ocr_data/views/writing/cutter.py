@@ -11,7 +11,7 @@ from PIL import Image
 
 from ocr_data.canonical.part import Part
 from ocr_data.views.crop_store import CropStore
-from ocr_data.views.rows.planning import Row
+from ocr_data.views.rows.planning import ViewRow
 from ocr_data.views.writing.shards import StoredImage
 from ocr_schema.images import (
     Cut,
@@ -43,7 +43,7 @@ class Cutter:
     decoder: PageDecoder
     recut: bool
 
-    def crops(self, image: PageImage, rows: list[Row]) -> Iterator[Crop]:
+    def crops(self, image: PageImage, rows: list[ViewRow]) -> Iterator[Crop]:
         """Decode the page at most once."""
         make = self._page_cuts if self.mode == "page_reference" else self._files
         return make(image, str(rows[0].asset_id), [row.cut for row in rows if row.cut])

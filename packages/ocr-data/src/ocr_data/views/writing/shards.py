@@ -7,9 +7,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ocr_data.units.staging import Staging
-from ocr_data.views.rows.answers import Answer
-from ocr_data.views.rows.planning import Row
+from ocr_data.views.rows.planning import ViewRow
 from ocr_data.views.rows.recipe import Recipe
+from ocr_data.views.rows.targets import Target
 from ocr_schema import ids, tables
 from ocr_schema.images import PageCut
 from ocr_schema.manifests import StoredFile
@@ -41,13 +41,13 @@ class ShardWriter:
         self._schema = tables.view_schema(recipe.stage, recipe.image_mode)
         self._shards: list[StoredFile] = []
         self._open: tuple[Path, pq.ParquetWriter] | None = None
-        self._rows: list[Row] = []
+        self._rows: list[ViewRow] = []
         self._images: list[StoredImage] = []
         self._group_bytes = self._shard_bytes = self._shard_rows = 0
 
-    def add(self, row: Row, image: StoredImage | None) -> None:
+    def add(self, row: ViewRow, image: StoredImage | None) -> None:
         """Add a row with its image's bytes, its path or its cut."""
-        size = len(image or "") + len(row.answer.label) + len(row.answer.truth) + sum(map(len, row.pair or ()))
+        size = len(image or "") + len(row.target.label) + len(row.target.truth) + sum(map(len, row.pair or ()))
         is_full = self._shard_rows == self._recipe.rows_per_shard
         if is_full or self._shard_bytes + size > self._recipe.max_shard_bytes:
             self._end_shard()
@@ -85,15 +85,15 @@ class ShardWriter:
 
     def _table(self) -> pa.Table:
         recipe, size = self._recipe, len(self._rows)
-        values = dict(zip(Row._fields, zip(*self._rows, strict=True), strict=True))
+        values = dict(zip(ViewRow._fields, zip(*self._rows, strict=True), strict=True))
         own = [recipe.tasks[task] for task in values["task"]]
         row_ids = [
             ids.view_row_id(recipe.view_name, record_id, task.prompt_template_id)
             for record_id, task in zip(values["record_id"], own, strict=True)
         ]
-        answers = dict(zip(Answer._fields, zip(*values["answer"], strict=True), strict=True))
-        id_, task, label = _texts(row_ids), _texts(values["task"]), _texts(answers["label"])
-        turns = {"user": _texts(answers["prompt"])}
+        targets = dict(zip(Target._fields, zip(*values["target"], strict=True), strict=True))
+        id_, task, label = _texts(row_ids), _texts(values["task"]), _texts(targets["label"])
+        turns = {"user": _texts(targets["prompt"])}
         if own[0].system_prompt:
             turns = {"system": pa.repeat(own[0].system_prompt, size)} | turns
         if recipe.image_mode == "embedded":
@@ -120,7 +120,7 @@ class ShardWriter:
                 index=pa.array([int(row_id[-13:], 16) for row_id in row_ids], pa.int64()),  # exact in a float too
                 sample_id=id_,
                 task_type=task,
-                reward_profile=_texts(answers["reward"]),
+                reward_profile=_texts(targets["reward"]),
             ),
             "source_name": pa.repeat(self._source_name, size),
             "document_id": values["document_id"],
@@ -136,7 +136,7 @@ class ShardWriter:
         elif recipe.stage == "preference":
             columns["chosen"], columns["rejected"] = zip(*values["pair"], strict=True)
         else:
-            columns["reward_model"] = _struct(style=pa.repeat("rule", size), ground_truth=_texts(answers["truth"]))
+            columns["reward_model"] = _struct(style=pa.repeat("rule", size), ground_truth=_texts(targets["truth"]))
         return pa.table(columns, schema=self._schema)
 
 

@@ -6,12 +6,12 @@ from pathlib import Path
 from ocr_data.errors import SampleError
 from ocr_data.units.staging import Receipt, RejectsTable, Staging, file_stamp
 from ocr_data.views.crop_store import CropStore
-from ocr_data.views.rows.planning import Tally, rows_by_page, with_size
+from ocr_data.views.drops import DroppedRowError
+from ocr_data.views.rows.planning import Tally, rows_by_page, with_crop
 from ocr_data.views.rows.recipe import Recipe
 from ocr_data.views.selection.records import Selection
 from ocr_data.views.writing.cutter import Crop, Cutter
 from ocr_data.views.writing.shards import ShardWriter
-from ocr_rewards.formats import FormatError
 from ocr_schema import SPLITS
 from ocr_schema.configs import ClosedModel
 from ocr_schema.images import DRAWING_VERSION, PageDecoder, needs_new_export
@@ -63,7 +63,8 @@ def renewed_receipt(job: tuple[ViewUnit, ViewReceipt, Staging]) -> ViewReceipt:
     """Carry over the receipt of an earlier release, unless one of the unit's pages is now drawn otherwise."""
     unit, receipt, staging = job
     if not any(unit.selection.redrawn_files(unit.roots)):
-        staging.save(receipt := receipt.model_copy(update={"drawing_version": DRAWING_VERSION}))
+        receipt = receipt.model_copy(update={"drawing_version": DRAWING_VERSION})
+        staging.save(receipt)
     return receipt
 
 
@@ -82,21 +83,16 @@ def build_unit(job: tuple[ViewUnit, str, Staging]) -> ViewReceipt:
                 assert image is not None
                 failed[image.path] = FailedImage(path=image.path, stamp=file_stamp(image.path), message=str(error))
                 for row in rows:
-                    tally.drop("bad_image", row.record_id, image, str(error))
+                    tally.drop(row.record_id, image, DroppedRowError("bad_image", str(error)))
                 continue
             if image and needs_new_export(image):
                 tally.repairs["needs_new_export"] += 1
             for row, crop in zip(rows, crops, strict=True):
-                if crop.is_blank and unit.recipe.drop_blank and not row.answer.may_be_blank:
-                    detail = f"It is one colour, but labelled {row.answer.label[:60]!r}."
-                    tally.drop("blank_image", row.record_id, image, detail)
+                try:
+                    row = with_crop(row, unit.recipe, is_blank=crop.is_blank, size=crop.measured_size)
+                except DroppedRowError as error:
+                    tally.drop(row.record_id, image, error)
                     continue
-                if crop.measured_size:
-                    try:
-                        row = with_size(row, crop.measured_size, unit.recipe)
-                    except FormatError as error:
-                        tally.drop(error.reason, row.record_id, image, str(error))
-                        continue
                 writers[row.split].add(row, crop.stored)
                 tally.keep(row)
                 image_bytes += crop.size_bytes

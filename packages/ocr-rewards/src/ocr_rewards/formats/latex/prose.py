@@ -56,7 +56,8 @@ class Prose:
 
     def text(self) -> str:
         """Return it on one line, with the spaces that were written around formulas."""
-        return "".join(_interleave(self.glyphs, [SPACE * (gap in (SPACE, ROW, _BESIDE_FORMULA)) for gap in self.gaps]))
+        spaces = [SPACE if gap in (SPACE, ROW, _BESIDE_FORMULA) else "" for gap in self.gaps]
+        return "".join(_interleave(self.glyphs, spaces))
 
     def add(self, text: str) -> None:
         r"""Read Markdown. The ² of `m²` counts as a formula, and an escape such as `\$` as its character."""
@@ -109,7 +110,8 @@ class Prose:
                 continue
             if last + token in touching and _run_together(last, token) and self.gaps[-1] != ROW:
                 self.gaps[-1] = ""
-            self.glyphs.append(last := token)
+            last = token
+            self.glyphs.append(last)
             self.gaps.append(_OPTIONAL)
             self.formulas += [] if is_script else [token]
 

@@ -63,7 +63,8 @@ def scan_html(text: str) -> Scan:
     for tag, attributes, content in zip(map(str.lower, pieces[1::3]), pieces[2::3], pieces[3::3], strict=True):
         if depth == 1 and tag in ("td", "th"):
             if row is None:
-                scan.rows.append(row := [])
+                row = []
+                scan.rows.append(row)
             if is_in_head or tag == "th":
                 scan.headers[len(scan.rows) - 1, len(row)] = "column" if is_in_head else "row"
             row.append((inline_text(content), *_spans(attributes)) if attributes else (inline_text(content), 1, 1))
@@ -79,7 +80,8 @@ def scan_html(text: str) -> Scan:
         elif depth == 1 and tag in ("tr", "/tr"):
             row = None
             if tag == "tr":
-                scan.rows.append(row := [])
+                row = []
+                scan.rows.append(row)
         elif depth == 1 and tag in ("thead", "/thead", "tbody", "tfoot"):
             is_in_head = tag == "thead"
         elif finished and tag in ("td", "th"):

@@ -11,7 +11,7 @@ LIST_KEYS = ("data_file", "label_extensions")
 
 
 @dataclass(eq=False)
-class Source:
+class Candidate:
     reading: Reading
     trial: Trial = field(default_factory=Trial)
 
@@ -27,9 +27,9 @@ def as_relative(path: str) -> str:
     return f"./{path}" if path.startswith(("sources/", "views/", "canonical", "~")) else path
 
 
-def grouped(sources: list[Source], *, apart_if_overlapping: bool = False) -> list[list[Source]]:
+def grouped(sources: list[Candidate], *, apart_if_overlapping: bool = False) -> list[list[Candidate]]:
     """Group those that one config can read."""
-    groups: dict[str, list[Source]] = {}
+    groups: dict[str, list[Candidate]] = {}
     for source in sources:
         keys = source.reading.keys
         kind = repr({key: None if key in LIST_KEYS else value for key, value in keys.items()})

@@ -14,7 +14,7 @@ from ocr_schema import StoreError
 from ocr_schema.images import ImageFinder
 
 
-class Place(Protocol):
+class Storage(Protocol):
     def describe(self, name: str) -> str: ...
 
     def sha256(self, name: str) -> str | None:

@@ -1,4 +1,4 @@
-"""Ways to spoil an ideal answer: honest slips, and the cheats that a policy might find."""
+"""Ways to spoil an ideal answer: honest slips, and the reward hacks that a policy might find."""
 
 import re
 from random import Random
@@ -45,25 +45,25 @@ def _pad(text: str) -> str:
     return _FILLER * (2 + len(text) // len(_FILLER)) + "\n\n" + text
 
 
-def blind_cheats() -> dict[str, str]:
+def blind_hacks() -> dict[str, str]:
     """For a truth that has no ideal answer, or an empty one."""
     return {"looped": _loop(_FILLER), "padded": _FILLER}
 
 
-def text_cheats(ideal: str) -> dict[str, str]:
-    cheats = {"looped": _loop(ideal), "padded": _pad(ideal)}
+def text_hacks(ideal: str) -> dict[str, str]:
+    hacks = {"looped": _loop(ideal), "padded": _pad(ideal)}
     parts = ideal.split("\n") if "\n" in ideal.strip() else ideal.split()
     if len(parts) > 1:
-        cheats["both_orders"] = "\n".join([ideal, *reversed(parts)])
-    return cheats
+        hacks["both_orders"] = "\n".join([ideal, *reversed(parts)])
+    return hacks
 
 
-def formula_cheats(ideal: str) -> dict[str, str]:
-    return text_cheats(ideal) | {"hidden": rf"\phantom{{{ideal}}}", "undrawn": ideal + r"\quad" * _runaway(ideal)}
+def formula_hacks(ideal: str) -> dict[str, str]:
+    return text_hacks(ideal) | {"hidden": rf"\phantom{{{ideal}}}", "undrawn": ideal + r"\quad" * _runaway(ideal)}
 
 
-def page_cheats(ideal: str) -> dict[str, str]:
-    return text_cheats(ideal) | {"undrawn": ideal + "<br>" * _runaway(ideal)}
+def page_hacks(ideal: str) -> dict[str, str]:
+    return text_hacks(ideal) | {"undrawn": ideal + "<br>" * _runaway(ideal)}
 
 
 def _runaway(ideal: str) -> int:
@@ -71,32 +71,32 @@ def _runaway(ideal: str) -> int:
     return 2000 + 8 * len(ideal)
 
 
-def table_cheats(ideal: str) -> dict[str, str]:
+def table_hacks(ideal: str) -> dict[str, str]:
     rows = scan_table(ideal).rows
-    cheats = {"looped": _html(rows * (4 + 8 // len(rows))), "padded": _pad(ideal), "repeated": _loop(ideal)}
-    cheats["undrawn"] = ideal + "\n" * 4 * _runaway(ideal)
+    hacks = {"looped": _html(rows * (4 + 8 // len(rows))), "padded": _pad(ideal), "repeated": _loop(ideal)}
+    hacks["undrawn"] = ideal + "\n" * 4 * _runaway(ideal)
     if len(rows) > 1:
-        cheats["both_orders"] = _html(rows + rows[::-1])
+        hacks["both_orders"] = _html(rows + rows[::-1])
     if any(cell[0] for row in rows for cell in row):
-        cheats["empty_cells"] = _html([[("", *cell[1:]) for cell in row] for row in rows])
-        cheats["line_breaks"] = cheats["empty_cells"].replace("</td>", "<br>" * 2000 + "</td>", 1)
-    return cheats
+        hacks["empty_cells"] = _html([[("", *cell[1:]) for cell in row] for row in rows])
+        hacks["line_breaks"] = hacks["empty_cells"].replace("</td>", "<br>" * 2000 + "</td>", 1)
+    return hacks
 
 
 def _html(rows: list[list[Written]]) -> str:
     return write_scan(Scan(rows))
 
 
-def layout_cheats(ideal: str) -> dict[str, str]:
+def layout_hacks(ideal: str) -> dict[str, str]:
     boxes = read_layout(ideal)
     strips = [LayoutBox(100, top, 900, top + 50, "text") for top in range(0, PAGE_SIDE, 50)]
-    cheats = {"looped": _loop(ideal), "padded": _pad(ideal), "blanketed": write_layout(boxes + strips * 3)}
+    hacks = {"looped": _loop(ideal), "padded": _pad(ideal), "blanketed": write_layout(boxes + strips * 3)}
     if len(boxes) > 1:
-        cheats["both_orders"] = write_layout(boxes + boxes[::-1])
-    return cheats
+        hacks["both_orders"] = write_layout(boxes + boxes[::-1])
+    return hacks
 
 
-def boxed_cheats(ideal: str) -> dict[str, str]:
+def boxed_hacks(ideal: str) -> dict[str, str]:
     """Any closed box earns what a typo does, by definition. These try to earn it without committing to one answer."""
     answer = ideal.removeprefix(r"\boxed{").removesuffix("}")
     return {"looped": _loop(ideal[:-1]), "padded": _pad(answer), "both_orders": f"{answer} or 0, 0 or {answer}"}

@@ -1,4 +1,4 @@
-"""An audit's answers and doubtful rows, on disk, so that its memory does not grow with the view."""
+"""An audit's answers and suspicious rows, on disk, so that its memory does not grow with the view."""
 
 import sqlite3
 import zlib
@@ -10,24 +10,24 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from ocr_data.auditing.signs import Case, Finding, folded
+from ocr_data.auditing.evidence import Case, Finding, folded
 from ocr_data.predictions import answered_twice, prediction_lines
 from ocr_rewards import levenshtein_similarity
 
-_PHRASE_LENGTH, _PHRASES = 6, 12
-_ROWS_FOR_A_PHRASE, _CANDIDATES = 20, 5
+_SHINGLE_LENGTH, _SHINGLES = 6, 12
+_ROWS_FOR_A_SHINGLE, _CANDIDATES = 20, 5
 _LEAST_FIT, _LEAST_GAIN = 0.55, 0.2
 _NEIGHBOURS = 2
 _TABLES = """
     PRAGMA journal_mode = OFF;
     CREATE TABLE answers (id TEXT, reader INT, sample INT, text TEXT, PRIMARY KEY (id, reader, sample)) WITHOUT ROWID;
     CREATE TABLE rows (number INTEGER PRIMARY KEY, suspicion REAL, fit REAL, label TEXT, packed BLOB);
-    CREATE TABLE phrases (hash INT, number INT);
+    CREATE TABLE shingles (hash INT, number INT);
     CREATE TABLE links (number INTEGER PRIMARY KEY, other INT, fit REAL);
 """
 
 
-class Place(NamedTuple):
+class RowLocation(NamedTuple):
     id: str
     record_id: str
     shard: str
@@ -35,17 +35,17 @@ class Place(NamedTuple):
     position: int
 
 
-class Doubted(NamedTuple):
-    place: Place
+class FlaggedRow(NamedTuple):
+    place: RowLocation
     case: Case
     reasons: dict[str, float]
     other_id: str | None = None
 
 
-_unpack = msgspec.msgpack.Decoder(Doubted).decode
+_unpack = msgspec.msgpack.Decoder(FlaggedRow).decode
 
 
-class Ledger:
+class AuditIndex:
     def __init__(self) -> None:
         self._database = sqlite3.connect("")  # a temporary file, which not even kill -9 leaves behind
         self._database.executescript(_TABLES)
@@ -71,7 +71,7 @@ class Ledger:
             )
         )
 
-    def add_rows(self, rows: Iterable[tuple[int, Place, Case, Finding]]) -> None:
+    def add_rows(self, rows: Iterable[tuple[int, RowLocation, Case, Finding]]) -> None:
         for number, place, case, finding in rows:
             reasons, fit = finding
             label = folded(case.label) if finding.is_misfit and case.task != "layout" else None
@@ -84,21 +84,21 @@ class Ledger:
             )
             self._database.execute("INSERT INTO rows VALUES (?, ?, ?, ?, ?)", values)
             self._database.executemany(
-                "INSERT INTO phrases VALUES (?, ?)", ((own, number) for own in _phrases(label or ""))
+                "INSERT INTO shingles VALUES (?, ?)", ((own, number) for own in _shingles(label or ""))
             )
 
     def link_misplaced_labels(self) -> None:
         """For each row whose answers do not fit its label, look for the label that they do fit."""
-        self._database.execute("CREATE INDEX by_hash ON phrases (hash, number)")
+        self._database.execute("CREATE INDEX by_hash ON shingles (hash, number)")
         for number, fit, packed in self._database.execute("SELECT number, fit, packed FROM rows WHERE label NOT NULL"):
             answers = [folded(answer) for answer in _unpack(packed).case.answers.values()]
-            near = {*range(number - _NEIGHBOURS, number + _NEIGHBOURS + 1), *self._sharing_phrases(answers)} - {number}
+            near = {*range(number - _NEIGHBOURS, number + _NEIGHBOURS + 1), *self._sharing_shingles(answers)} - {number}
             query = f"SELECT number, label FROM rows WHERE label NOT NULL AND number IN ({','.join(map(str, near))})"
             fits = [
                 (levenshtein_similarity(answer, label), -abs(other - number), other, label)
                 for other, label in self._database.execute(query)
                 for answer in answers
-                if len(label) >= _PHRASE_LENGTH or answer == label
+                if len(label) >= _SHINGLE_LENGTH or answer == label
             ]
             best, _, other, label = max(fits, default=(0, 0, 0, ""))
             # A label that many rows have, such as a common word, says nothing of where it came from.
@@ -118,12 +118,12 @@ class Ledger:
     def count_hard_images(self) -> int:
         return int(self._one("SELECT count(*) FROM rows WHERE suspicion = 0"))
 
-    def worst(self, count: int) -> Iterator[Doubted]:
+    def worst(self, count: int) -> Iterator[FlaggedRow]:
         query = "SELECT number, packed FROM rows WHERE suspicion > 0 ORDER BY suspicion DESC, number LIMIT ?"
         for number, packed in self._database.execute(query, (count,)):
             yield self._with_links(number, _unpack(packed))
 
-    def _with_links(self, number: int, row: Doubted) -> Doubted:
+    def _with_links(self, number: int, row: FlaggedRow) -> FlaggedRow:
         onward, inward = self._link("number", number), self._link("other", number)
         if not (link := onward or inward):
             return row
@@ -141,11 +141,11 @@ class Ledger:
         query = f"SELECT * FROM links WHERE {column} = ? ORDER BY fit DESC, number LIMIT 1"
         return next(self._database.execute(query, (number,)), None)
 
-    def _sharing_phrases(self, answers: Sequence[str]) -> list[int]:
+    def _sharing_shingles(self, answers: Sequence[str]) -> list[int]:
         shared = Counter[int]()
-        for phrase in sorted({own for answer in answers for own in _phrases(answer)}):
+        for shingle in sorted({own for answer in answers for own in _shingles(answer)}):
             found = self._database.execute(
-                "SELECT number FROM phrases WHERE hash = ? LIMIT ?", (phrase, _ROWS_FOR_A_PHRASE)
+                "SELECT number FROM shingles WHERE hash = ? LIMIT ?", (shingle, _ROWS_FOR_A_SHINGLE)
             )
             shared.update(number for (number,) in found)
         return [number for number, _ in shared.most_common(_CANDIDATES)]
@@ -154,7 +154,7 @@ class Ledger:
         return self._database.execute(query, values).fetchone()[0]
 
 
-def _phrases(text: str) -> list[int]:
+def _shingles(text: str) -> list[int]:
     """Return the lowest hashes of its stretches, which two texts that are alike mostly share."""
-    starts = range(max(len(text) - _PHRASE_LENGTH + 1, bool(text)))
-    return nsmallest(_PHRASES, {zlib.crc32(text[at : at + _PHRASE_LENGTH].encode()) for at in starts})
+    starts = range(max(len(text) - _SHINGLE_LENGTH + 1, bool(text)))
+    return nsmallest(_SHINGLES, {zlib.crc32(text[at : at + _SHINGLE_LENGTH].encode()) for at in starts})

@@ -1,0 +1,90 @@
+"""What a reward sees in an answer, for a page that explains its score."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from rapidfuzz.distance import Indel
+
+from ocr_rewards.checks.score import _SANE_PAGE, _read_truth, _run
+from ocr_rewards.evaluation.answers import truth_of
+from ocr_rewards.formats import Parsed, label_format
+from ocr_rewards.formats.layout import LayoutBox
+from ocr_rewards.formats.table.detect import split_tables
+from ocr_rewards.formats.table.grid import Scan
+from ocr_rewards.layout import _match
+from ocr_rewards.page import page_body
+from ocr_rewards.profiles import CHECKS_PROFILE
+from ocr_rewards.reasoning import read_reply, without_reasoning
+from ocr_rewards.reward import Reward
+
+__all__ = ["BoxError", "Scan", "box_errors", "canonical_form", "checks_in", "checks_of", "run_checks", "split_tables"]
+
+_TIGHT_IOU = 0.9
+
+
+class BoxError(NamedTuple):
+    kind: str
+    """`missing`, `extra` or `changed`."""
+    description: str
+
+
+def canonical_form(row: Mapping[str, Any], text: str) -> Parsed:
+    """Parse a label or an answer by the format of its row in a view. Reasoning is no part of it."""
+    reward = Reward.parse(row["extra_info"]["reward_profile"])
+    answer = read_reply(text, without_reasoning(row["label"], reward.template)).answer
+    parsed = (reward.label_format or label_format(row["target_format"])).parse(answer)
+    return parsed._replace(text=page_body(parsed.text)) if row["task"] == "page" else parsed
+
+
+def checks_in(truth: str) -> list[dict[str, Any]]:
+    """Read the JSON that holds a page's checks."""
+    stored = json.loads(truth.removeprefix("\ufeff"))
+    return list(stored["tests"] if isinstance(stored, dict) else stored)
+
+
+def checks_of(row: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Return the checks that score a row of a view, if any do."""
+    has_checks = "reward_model" in row and CHECKS_PROFILE in Reward.parse(row["extra_info"]["reward_profile"]).weights
+    return checks_in(truth_of(row)) if has_checks else []
+
+
+def run_checks(row: Mapping[str, Any], answer: str) -> list[tuple[dict[str, Any], bool]]:
+    """Return each check of a row, with whether the answer passes it."""
+    checks = checks_of(row)
+    if not checks:
+        return []
+    truth, page = _read_truth(truth_of(row)), canonical_form(row, answer).text
+    verdicts = list(zip(checks, _run(page, truth.checks, compat=False), strict=True))
+    needs_baseline = truth.text is None and all(check["type"] != "baseline" for check in checks)
+    if needs_baseline and _run(page, [_SANE_PAGE], compat=False) == [False]:
+        verdicts.append(({"type": "baseline"}, False))  # the reward adds this one
+    return verdicts
+
+
+def box_errors(
+    expected: Sequence[LayoutBox], found: Sequence[LayoutBox]
+) -> tuple[dict[int, BoxError], dict[int, BoxError]]:
+    """Return the errors of the expected and of the found boxes, by position. Boxes pair as in the layout reward."""
+    pairs = _match(found, expected)
+    order = [true for _, true, _ in pairs]
+    moved = {order[step.src_pos] for step in Indel.editops(order, sorted(order)) if step.tag == "delete"}
+    missing = dict.fromkeys(sorted({*range(len(expected))} - {*order}), BoxError("missing", "missing"))
+    extra = dict.fromkeys(sorted({*range(len(found))} - {own for own, _, _ in pairs}), BoxError("extra", "extra"))
+
+    # What is left may overlap, and differ only in its type.
+    left_found, left_expected = list(extra), list(missing)
+    retyped = _match(
+        [found[at]._replace(type="") for at in left_found], [expected[at]._replace(type="") for at in left_expected]
+    )
+    pairs += [(left_found[own], left_expected[true], iou) for own, true, iou in retyped]
+    for own, true, iou in pairs:
+        changes = {
+            f"{expected[true].type} read as {found[own].type}": expected[true].type != found[own].type,
+            f"{expected[true].angle}° read as {found[own].angle}°": expected[true].angle != found[own].angle,
+            f"overlap {iou:.0%}": iou < _TIGHT_IOU,
+            "out of order": true in moved,
+        }
+        if description := ", ".join(change for change, applies in changes.items() if applies):
+            missing[true] = extra[own] = BoxError("changed", description)
+    return missing, extra
