@@ -29,10 +29,10 @@ from PIL import Image
 
 from ocr_train import plan_launch, resolve_run
 from ocr_train.checks.hydra_keys import compose_config
+from ocr_train.export.random_models import save_tiny_model
 from ocr_train.launch import speed_ups
 from ocr_train.models.loading import auto_class, load_config, load_processor, load_weights
 from ocr_train.models.registry import family_named, family_names
-from ocr_train.tiny_model import save_tiny_model
 
 SYSTEM = {"role": "system", "content": "You are a helpful assistant."}
 # The first image has a side below one token, and another grid if it is resized twice.

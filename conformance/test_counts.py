@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from ocr_train import ImageShape, check_run
-from ocr_train.inference.asking import Question
 from ocr_train.inference.local_model import LocalModel
+from ocr_train.inference.requests import Question
 from ocr_train.inference.tasks import all_of, run_to_end
 
 SIDE = st.integers(1, 60) | st.integers(1, 2000)

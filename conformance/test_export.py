@@ -9,7 +9,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from ocr_train.launch.base_files import BASE_FILES, keep_base_files
+from ocr_train.export.base_files import BASE_FILES, keep_base_files
 from ocr_train.models.chat import Chat
 from ocr_train.models.loading import load_processor
 from ocr_train.verl_ext.merger import export

@@ -6,7 +6,7 @@ import pytest
 import torch
 from verl.utils import tensordict_utils
 
-from ocr_train.launch.model_values import model_values
+from ocr_train.launch.verl_values import model_values
 
 ALL_OFF = {"fill_passes": False, "encode_images_once": False, "trained_logits_only": False, "lean_tower": False}
 

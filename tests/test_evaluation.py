@@ -25,7 +25,7 @@ import ocr_train
 from ocr_schema import ConfigError, OcrError, load_source_config, load_view_config
 from ocr_train.cli import app
 from ocr_train.evaluation.examples import Example, with_shuffled_images
-from ocr_train.inference.asking import Question
+from ocr_train.inference.requests import Question
 
 needs_torch = pytest.mark.skipif(find_spec("verl") is None, reason="needs the cpu extra")
 

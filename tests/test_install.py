@@ -11,7 +11,7 @@ import pytest
 pytestmark = [pytest.mark.integration, pytest.mark.skipif(not shutil.which("uv"), reason="needs uv")]
 
 CHECKOUT = Path(__file__).parents[1]
-FROZEN = CHECKOUT / "tests/promises/format-1"
+FROZEN = CHECKOUT / "tests/compatibility/format-1"
 SIBLINGS = {
     "ocr-schema": [],
     "ocr-rewards": [],

@@ -212,9 +212,9 @@ def test_sft_trains_on_the_prompt_that_grpo_and_evaluate_ask(job, tmp_path, monk
     from verl.utils import hf_processor, hf_tokenizer
     from verl.utils.tokenizer.continuous_token_wiring import create_continuous_token_builder
 
-    from ocr_train.answers import decode_answer
     from ocr_train.evaluation.examples import read_examples
     from ocr_train.inference.local_model import LocalModel
+    from ocr_train.models.responses import decode_answer
     from ocr_train.verl_ext.rl_dataset import RlDataset
     from ocr_train.verl_ext.sft_dataset import SftDataset
 

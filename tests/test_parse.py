@@ -27,8 +27,8 @@ from ocr_rewards.formats.layout import LayoutBox, write_layout
 from ocr_schema import BusyError, ConfigError, View, load_source_config, load_view_config
 from ocr_schema.disk import hold_lock
 from ocr_train.cli import app
-from ocr_train.cli.progress import describe
 from ocr_train.parsing.regions import tidy_layout
+from ocr_train.progress import describe
 
 needs_torch = pytest.mark.skipif(find_spec("verl") is None, reason="needs the cpu extra")
 
@@ -585,8 +585,8 @@ def test_a_folder_needs_a_profile_and_gives_the_same_answers_at_any_batch_size(t
 @needs_torch
 def test_a_folder_takes_penalties_as_a_server_does(tmp_path):
     from ocr_schema.profiles.profile import Penalties
-    from ocr_train.inference.asking import Question
     from ocr_train.inference.local_model import LocalModel
+    from ocr_train.inference.requests import Question
 
     ocr_train.write_tiny_model(tmp_path)
     local = LocalModel(tmp_path, "cpu")

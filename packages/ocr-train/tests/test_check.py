@@ -17,7 +17,7 @@ from ocr_train import check_run, export_model, plan_launch, resolve_run
 from ocr_train.checks.hydra_keys import IGNORED_KEYS
 from ocr_train.cli import app
 from ocr_train.launch.recording import record_of, write_record
-from ocr_train.recipes import recipe_names
+from ocr_train.settings.recipes import recipe_names
 
 A = "actor_rollout_ref"
 REWARD = "reward.custom_reward_function.path=reward.py"

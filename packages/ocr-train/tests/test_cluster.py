@@ -8,12 +8,12 @@ import pytest
 
 from ocr_schema import ConfigError, OcrError
 from ocr_train import plan_launch, resolve_run
-from ocr_train.cluster.auth import client_variables, ensure_token
-from ocr_train.cluster.nodes import describe_missing, wait_for_head
+from ocr_train.cluster import node_job
+from ocr_train.cluster.job_spec import JobSpec
+from ocr_train.cluster.node_job import prepare_node
 from ocr_train.cluster.start import RayNode
-from ocr_train.jobs import alerts, node_job, sync
-from ocr_train.jobs.node_job import prepare_node
-from ocr_train.jobs.order import Order
+from ocr_train.launch.ray_environment import client_variables, ensure_token
+from ocr_train.launch.ray_nodes import describe_missing, wait_for_head
 
 
 def node(number, *, alive=True, **resources):
@@ -23,7 +23,7 @@ def node(number, *, alive=True, **resources):
 
 def order(**fields):
     defaults = {"id": "job-1", "method": "sft", "settings": {}, "start_timeout_seconds": 1, "ray_port": 1}
-    return Order(**defaults | fields)
+    return JobSpec(**defaults | fields)
 
 
 def test_each_kind_of_missing_node_is_named():
@@ -76,7 +76,7 @@ def test_only_a_head_creates_a_token_and_never_replaces_one(tmp_path):
 
 
 def test_a_node_without_a_secret_stops_and_tells_slack(monkeypatch):
-    monkeypatch.setattr(alerts, "post_to_slack", (posted := []).append)
+    monkeypatch.setattr(node_job, "post_to_slack", (posted := []).append)
     monkeypatch.delenv("HF_TOKEN", raising=False)
     with pytest.raises(ConfigError, match="needs the secret HF_TOKEN"):
         prepare_node(order(secrets=["HF_TOKEN"]))
@@ -97,7 +97,7 @@ def test_grpo_on_one_node_starts_a_ray_of_its_own_whatever_the_shell_says(monkey
 
 def test_an_order_from_a_later_release_is_refused():
     with pytest.raises(ConfigError, match="of the same release"):
-        Order.from_text(order().as_text().replace('"format_version": 1', '"format_version": 2'))
+        JobSpec.from_text(order().as_text().replace('"format_version": 1', '"format_version": 2'))
 
 
 def test_nodes_that_share_a_disk_sync_once_a_job_and_again_after_a_failure(tmp_path, monkeypatch):
@@ -107,7 +107,7 @@ def test_nodes_that_share_a_disk_sync_once_a_job_and_again_after_a_failure(tmp_p
         'mkdir -p "$4" && touch "$4/manifest.json" && sleep 0.1 && test "$3" != gone\n'
     )
     program.chmod(0o755)
-    monkeypatch.setattr(sync, "path_with_our_commands", lambda: str(tmp_path))
+    monkeypatch.setattr(node_job, "path_with_our_commands", lambda: str(tmp_path))
 
     with pytest.raises(OcrError, match="Copying gone to"):
         prepare_node(order(syncs=[{"view": "gone", "to": str(folder)}]))

@@ -18,11 +18,11 @@ import pytest
 
 from ocr_schema import OcrError, View
 from ocr_train import resolve_run
-from ocr_train.cluster.nodes import wait_for_nodes
+from ocr_train.cluster import node_job
+from ocr_train.cluster.job_spec import JobSpec
 from ocr_train.cluster.start import RayNode, started_node
-from ocr_train.jobs import node_job
-from ocr_train.jobs.order import Order
-from ocr_train.launch import ray_folder
+from ocr_train.launch import ray_environment
+from ocr_train.launch.ray_nodes import wait_for_nodes
 
 pytestmark = pytest.mark.integration
 psutil = pytest.importorskip("psutil", reason="needs the cpu extra")
@@ -119,8 +119,8 @@ def test_a_head_starts_under_a_long_tmpdir_in_the_longest_folder_that_we_allow(t
     monkeypatch.delenv("RAY_TMPDIR", raising=False)
     node = RayNode(device="cpu", port=free_port(), dashboard_port=free_port())
     with TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as short:
-        folder = f"{short}/".ljust(ray_folder._MAX_BYTES, "a")
-        monkeypatch.setattr(ray_folder, "_RAYS_DEFAULT", folder)
+        folder = f"{short}/".ljust(ray_environment._MAX_BYTES, "a")
+        monkeypatch.setattr(ray_environment, "_RAYS_DEFAULT", folder)
         with started_node(node, timeout_seconds=120):
             wait_for_nodes(f"127.0.0.1:{node.port}", nodes=1, devices_per_node=1, device="cpu", timeout_seconds=120)
             assert Path(folder, "ray/session_latest/sockets/dash_JobHead").exists()
@@ -242,7 +242,7 @@ def test_a_slurm_or_beaker_job_syncs_and_brings_up_its_own_ray(cluster, tmp_path
         "device": "cpu",
         "nnodes": 2,
     }
-    order = Order(
+    order = JobSpec(
         id="job",
         method="grpo",
         settings=resolve_run("grpo", flags=flags).model_dump(mode="json"),

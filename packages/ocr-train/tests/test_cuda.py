@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from ocr_train import diagnose, export_model, resolve_run, train
-from ocr_train.inference.asking import Question
+from ocr_train.inference.requests import Question
 
 pytestmark = [
     pytest.mark.integration,

@@ -21,9 +21,9 @@ def installed(tmp_path, monkeypatch):
             raise PackageNotFoundError(name)
         return packages[name]
 
-    monkeypatch.setattr("ocr_train.versions.version", version)
-    monkeypatch.setattr("ocr_train.doctor._DEVICE_FILES", tmp_path)
-    monkeypatch.setattr("ocr_train.doctor._ASCEND", tmp_path)
+    monkeypatch.setattr("ocr_train.installation.version", version)
+    monkeypatch.setattr("ocr_train.checks.doctor._DEVICE_FILES", tmp_path)
+    monkeypatch.setattr("ocr_train.checks.doctor._ASCEND", tmp_path)
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.delenv("ASCEND_HOME_PATH", raising=False)
     return packages

@@ -139,7 +139,7 @@ def test_a_run_starts_from_the_best_lora_step_of_another_and_its_export_knows_bo
         train(run)
     Path("models").unlink()
     with monkeypatch.context() as killed:
-        killed.setattr("ocr_train.export.record_export", lambda *_: sys.exit())
+        killed.setattr("ocr_train.export.checkpoint.record_export", lambda *_: sys.exit())
         with pytest.raises(SystemExit):
             train(run)
     second = train(run)
@@ -155,7 +155,7 @@ def test_a_run_starts_from_the_best_lora_step_of_another_and_its_export_knows_bo
     ]
     written = Path("models/second/model.safetensors").stat().st_mtime_ns
     pushed = []
-    monkeypatch.setattr("ocr_train.checks.ending.check_destination", lambda _: None)
+    monkeypatch.setattr("ocr_train.checks.post_training.check_destination", lambda _: None)
     monkeypatch.setattr(ocr_ckpt, "push", lambda *what: pushed.append(what) or ocr_ckpt.Pushed("url", 1, 1))
     assert train(run.model_copy(update={"push_to": "s3://bucket/model"})).ending.pushed_to == "url"
     assert pushed == [(second.ending.model_folder, "s3://bucket/model")]

@@ -19,9 +19,9 @@ from verl.utils.model import extract_multi_modal_inputs
 
 from ocr_schema import ConfigError
 from ocr_train import ImageShape, write_tiny_model
-from ocr_train.launch.base_files import model_overrides, write_base_files
+from ocr_train.export.base_files import model_overrides, write_base_files
+from ocr_train.models.family import option_errors
 from ocr_train.models.loading import load_processor
-from ocr_train.models.options import option_errors
 from ocr_train.models.registry import family_at, family_named, family_of
 from ocr_train.verl_ext import agent_loop
 from ocr_train.verl_ext.cpu.rollout import Server

@@ -10,10 +10,10 @@ import pytest
 from ocr_schema import OcrError
 from ocr_train import RunRecord, plan_launch, resolve_run, train, training
 from ocr_train.data.files import list_parquet_files
+from ocr_train.export.staging import staged_model_folder
 from ocr_train.launch.process import run_logged
 from ocr_train.launch.recording import record_of, write_record
 from ocr_train.launch.slack import post_to_slack
-from ocr_train.staging import staged_model_folder
 
 
 @pytest.fixture
@@ -49,7 +49,7 @@ def test_a_webhook_that_fails_only_warns_and_stays_secret(slack, monkeypatch, ca
 
 
 def test_another_verl_is_refused_with_the_way_to_upgrade(variables, monkeypatch):
-    monkeypatch.setattr("ocr_train.versions.version", lambda _: "0.8.0.dev0")
+    monkeypatch.setattr("ocr_train.installation.version", lambda _: "0.8.0.dev0")
     with pytest.raises(OcrError, match=re.escape("pip install --no-deps verl==0.9.1")):
         train(rehearsal("sft", variables))
 

@@ -14,8 +14,7 @@ from hypothesis import strategies as st
 
 from ocr_schema import StoreError
 from ocr_train.data import row_cache
-from ocr_train.data.lazy_rows import LazyRows
-from ocr_train.data.row_cache import cache_folder
+from ocr_train.data.row_cache import LazyRows, cache_folder
 
 CHAT = pa.list_(pa.struct({"role": pa.dictionary(pa.int32(), pa.string()), "content": pa.large_string()}))
 

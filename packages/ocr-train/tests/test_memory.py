@@ -17,7 +17,7 @@ from ocr_train.checks.model import load_model
 from ocr_train.checks.settings import check_settings
 from ocr_train.cli import app
 from ocr_train.models.registry import family_named
-from ocr_train.settings.device_memory import read_device_memory
+from ocr_train.settings.fields import read_device_memory
 
 FILES = {"MODEL_PATH": "/model", "TRAIN_FILE": "/train", "VAL_FILE": "/val", "CKPTS_DIR": "/ckpts"}
 

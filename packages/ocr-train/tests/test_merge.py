@@ -62,7 +62,7 @@ def test_the_mean_by_weight_loads_and_its_record_names_every_parent(tmp_path):
 
 
 def test_shards_and_types_may_differ_and_no_whole_tensor_is_held(tmp_path, monkeypatch):
-    monkeypatch.setattr("ocr_train.merging._VALUES_AT_ONCE", 1000)
+    monkeypatch.setattr("ocr_train.export.merge._VALUES_AT_ONCE", 1000)
     first = model_of(tmp_path / "a", big=torch.ones(2000, 1000).bfloat16(), ids=torch.arange(3), one=torch.tensor(1.0))
     second = model_of(tmp_path / "b", big=torch.full((2000, 1000), 2.0))
     (second / "model.safetensors").rename(second / "1.safetensors")

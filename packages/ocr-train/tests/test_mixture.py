@@ -24,7 +24,7 @@ from ocr_schema import View
 from ocr_schema.manifests import Mixture, StoredFile, ViewManifest
 from ocr_train import check_run, plan_launch, resolve_run
 from ocr_train.checks.hydra_keys import compose_config
-from ocr_train.data.mixture import MixtureOrder
+from ocr_train.data.selection import MixtureOrder
 from ocr_train.verl_ext.sft_trainer import SftTrainer
 
 # Rows 0 to 11 are text, and 12 to 15 are tables, which repeat. Row 5 is too long, and row 16 is too but never drawn.

@@ -18,15 +18,15 @@ from verl.utils.dataset.multiturn_sft_dataset import MultiTurnSFTDataset
 
 from ocr_schema import StoreError
 from ocr_train import check_run, plan_launch, resolve_run, write_tiny_model
-from ocr_train.answers import decode_answer
 from ocr_train.cli import app
+from ocr_train.export.base_files import close_thinking, write_base_files
+from ocr_train.export.unused_weights import UNUSED_WEIGHTS, add_weights, keep_unused_weights
 from ocr_train.inference.local_model import LocalModel
-from ocr_train.launch.base_files import close_thinking, write_base_files
 from ocr_train.launch.recording import record_of, write_record
-from ocr_train.launch.unused_weights import UNUSED_WEIGHTS, add_weights, keep_unused_weights
 from ocr_train.models.chat import Chat
 from ocr_train.models.loading import auto_class, load_config, load_processor
 from ocr_train.models.registry import GENERIC
+from ocr_train.models.responses import decode_answer
 from ocr_train.verl_ext.merger import write_tie_flag
 from ocr_train.verl_ext.sft_dataset import SftDataset
 

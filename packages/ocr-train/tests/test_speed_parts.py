@@ -20,11 +20,11 @@ from tensordict import NonTensorData, NonTensorStack
 from verl.trainer.ppo.v1.replay_buffer import ReplayBuffer
 from verl.utils.tensordict_utils import get_tensordict
 
-from ocr_train.launch import forked_worker, rehearsal
+from ocr_train.launch import cpu_run, forked_worker
 from ocr_train.verl_ext.speed import driver, feature_cache
 from ocr_train.verl_ext.speed.batch_rows import column, rows_of
+from ocr_train.verl_ext.speed.driver import regrouped
 from ocr_train.verl_ext.speed.feature_cache import FeatureCache
-from ocr_train.verl_ext.speed.whole_groups import regrouped
 
 FEATURES = torch.arange(256.0).reshape(16, 16).bfloat16()
 
@@ -106,7 +106,7 @@ def start_worker(folder, variables, seconds):
 
 
 def test_a_forked_worker_has_verl_and_its_own_place_and_ends_with_the_process_that_ray_started(tmp_path):
-    with rehearsal.fork_server(os.environ | rehearsal.environment(tmp_path, os.environ)) as server:
+    with cpu_run.fork_server(os.environ | cpu_run.environment(tmp_path, os.environ)) as server:
         worker, (pid, *facts) = start_worker(tmp_path, server, "60")
         with worker:
             worker.kill()

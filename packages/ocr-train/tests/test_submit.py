@@ -25,10 +25,10 @@ from hypothesis import strategies as st
 from ocr_schema import ConfigError, OcrError
 from ocr_train import resolve_run
 from ocr_train.checks.machine import check_machine
-from ocr_train.jobs.order import Order
-from ocr_train.submit import image
-from ocr_train.submit.job import JobSettings
-from ocr_train.submit.submission import plan_submission, submit_job
+from ocr_train.cluster import image
+from ocr_train.cluster.job import JobSettings
+from ocr_train.cluster.job_spec import JobSpec
+from ocr_train.cluster.submission import plan_submission, submit_job
 
 AWKWARD = """it's "$NOTE" $(id) `id` \\ #1 %j 页"""
 IMAGE = "registry.example/team/ocr:1"
@@ -59,7 +59,7 @@ def plan(run, scheduler, **settings):
 
 
 def assert_carries(text, run):
-    order = Order.from_text(text)
+    order = JobSpec.from_text(text)
     assert order.run().model_dump() == run.model_dump()
     assert [sync.model_dump() for sync in order.syncs] == COMMON["syncs"]
 
@@ -290,7 +290,7 @@ def test_any_run_name_gives_a_valid_id_and_reaches_the_nodes(text):
 
     assert re.fullmatch(r"[a-z][a-z0-9-]{0,45}[a-z0-9]", submission.id)
     pod = json.loads(submission.spec)["spec"]["rayClusterSpec"]["headGroupSpec"]["template"]["spec"]
-    assert Order.from_text(pod["containers"][0]["env"][-1]["value"]).run().run_name == run.run_name
+    assert JobSpec.from_text(pod["containers"][0]["env"][-1]["value"]).run().run_name == run.run_name
     assert plan(run, "slurm").spec.splitlines()[2] == "#SBATCH --nodes=2"
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from ocr_train.launch import rehearsal
+from ocr_train.launch import cpu_run
 
 LEVERS = ("fill_passes", "encode_images_once", "trained_logits_only", "lean_tower", "fused_optimizer")
 CHOICES = {"none": (), "all": LEVERS}
@@ -44,7 +44,7 @@ def results(tiny_model, tmp_path_factory, png, write_rows):
     (folder / "cases.json").write_text(json.dumps(cases))
     meeting = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
     script = Path(__file__).with_name("on_two_ranks.py")
-    environment = os.environ | rehearsal.environment(folder, os.environ) | {"OCR_CACHE_DIR": str(folder / "cache")}
+    environment = os.environ | cpu_run.environment(folder, os.environ) | {"OCR_CACHE_DIR": str(folder / "cache")}
     command = [sys.executable, "-m", "torch.distributed.run", *meeting, script, folder / "cases.json", folder]
     subprocess.run(command, env=environment, check=True, timeout=600)
     return [torch.load(folder / f"{rank}.pt") for rank in range(2)]

@@ -1,6 +1,7 @@
 """Log records to W&B as artifacts of `file://` references, with edges to their views and parent."""
 
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -136,3 +137,19 @@ def _view_artifact(view: ViewOrigin) -> wandb.Artifact:
 
 def _alias_of(generation: Generation) -> str:
     return f"id-{generation.fingerprint}"
+
+
+def main() -> None:
+    """Mirror the records that the arguments name, in the child process of `sync`. Print only why it failed."""
+    try:
+        for path in map(Path, sys.argv[1:]):
+            found = RecordedCheckpoint(CheckpointRecord.read(path), path)
+            if found.record.mirror_to:
+                mirror_to_wandb(found, found.record.mirror_to)
+    except OcrError as error:
+        print(error)
+        sys.exit(1)
+
+
+if __name__ == "__main__":
+    main()

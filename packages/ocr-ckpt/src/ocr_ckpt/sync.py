@@ -69,7 +69,7 @@ def mirror_in_child(checkpoints: Sequence[RecordedCheckpoint], environment: Mapp
     if not checkpoints:
         return
     seconds = sum(_MIRROR_SECONDS + found.record.size_bytes / _MIRROR_BYTES_PER_SECOND for found in checkpoints)
-    command = [sys.executable, "-P", "-m", "ocr_ckpt.mirror_process", *(str(found.path) for found in checkpoints)]
+    command = [sys.executable, "-P", "-m", "ocr_ckpt.mirror", *(str(found.path) for found in checkpoints)]
     # With WANDB_SERVICE, the child would share, and at its exit stop, the caller's own W&B service.
     variables = {name: value for name, value in environment.items() if name != "WANDB_SERVICE"}
     with subprocess.Popen(

@@ -17,26 +17,25 @@ from ocr_schema import ConfigError, OcrError, StoreError, View
 from ocr_schema.disk import write_atomically
 from ocr_train.checks.report import CheckReport
 from ocr_train.checks.run import check_run
-from ocr_train.cluster.auth import client_variables
-from ocr_train.cluster.nodes import wait_for_nodes
 from ocr_train.data.files import list_parquet_files, views_of
-from ocr_train.export import folder_of
-from ocr_train.extras import require_training_stack
-from ocr_train.launch import history, rehearsal
-from ocr_train.launch.base_files import keep_base_files, local_folder
+from ocr_train.export.base_files import keep_base_files, local_folder
+from ocr_train.export.checkpoint import folder_of
+from ocr_train.export.random_models import write_random_model
+from ocr_train.installation import require_supported_verl, require_training_stack
+from ocr_train.launch import cpu_run, history
 from ocr_train.launch.cause import cause_of_death
-from ocr_train.launch.ending import Ending, end_run
-from ocr_train.launch.model_folder import with_model_folder
+from ocr_train.launch.history import with_model_folder
 from ocr_train.launch.plan import LaunchPlan, plan_launch, require_meeting_point
 from ocr_train.launch.process import run_logged
+from ocr_train.launch.ray_environment import client_variables
+from ocr_train.launch.ray_nodes import wait_for_nodes
 from ocr_train.launch.record import RunRecord
 from ocr_train.launch.recording import record_of, recording_steps, write_record
 from ocr_train.launch.slack import post_to_slack
 from ocr_train.launch.speed_ups import image_cache_of
 from ocr_train.launch.verl_values import DROPPED_ROWS, INITIAL_MODEL
-from ocr_train.settings.grpo import GrpoRun
-from ocr_train.settings.methods import AnyRun
-from ocr_train.versions import require_supported_verl
+from ocr_train.post_training import Ending, end_run
+from ocr_train.settings import AnyRun, GrpoRun
 
 _logger = logging.getLogger(__name__)
 
@@ -110,8 +109,6 @@ def _train(run: AnyRun, on_progress: Callable[[int, int], None] | None) -> Train
                 timeout_seconds=run.node_wait_seconds,
             )
         if run.random_weights:
-            from ocr_train.random_model import write_random_model
-
             held.callback(shutil.rmtree, plan.folder / INITIAL_MODEL, ignore_errors=True)
             write_random_model(run, plan.folder / INITIAL_MODEL)
         if history.node_rank(run) == 0:
@@ -171,7 +168,7 @@ def _write_down(plan: LaunchPlan, views: list[View], report: CheckReport, model_
         if plan.run.trains and history.node_rank(plan.run) == 0:
             keep_base_files(plan.run, views_of(list_parquet_files(plan.run.train_files)))
         if plan.run.device == "cpu":
-            rehearsal.prepare(plan.folder)
+            cpu_run.prepare(plan.folder)
     except OSError as error:
         raise StoreError(f"Cannot write to {plan.run.ckpts_dir}: {error.strerror}. Choose another CKPTS_DIR.") from None
     return record
@@ -187,7 +184,7 @@ def _run(plan: LaunchPlan) -> None:
     has_private_ray = isinstance(plan.run, GrpoRun) and plan.run.device == "cpu" and not plan.run.cluster_address
     with ExitStack() as servers:
         if has_private_ray:
-            variables |= servers.enter_context(rehearsal.fork_server(variables))
+            variables |= servers.enter_context(cpu_run.fork_server(variables))
         status = run_logged(plan.command, variables, log)
     if -status in (signal.SIGTERM, signal.SIGINT):
         raise OcrError(

@@ -15,7 +15,7 @@ from ocr_train.checks.hydra_keys import compose_config, validate_with_verl
 from ocr_train.checks.memory_estimate import GIB, Estimator
 from ocr_train.checks.model import load_model
 from ocr_train.launch.plan import plan_launch
-from ocr_train.recipes import recipe_names
+from ocr_train.settings.recipes import recipe_names
 
 MODELS = ["MinerU2.5", "Qwen2.5-VL-7B", "Qwen3-VL-8B"]
 DEVICE_GIB = {"npu": 64, "cuda": 79}

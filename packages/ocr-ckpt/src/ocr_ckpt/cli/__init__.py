@@ -5,7 +5,7 @@ import logging
 import typer
 
 import ocr_schema
-from ocr_ckpt.cli import looking, writing
+from ocr_ckpt.cli import inspect, writing
 
 app = typer.Typer(
     help="Trace, check, prune and publish training checkpoints. Records live on disk, and W&B mirrors them.",
@@ -13,8 +13,8 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-app.command("list")(looking.list_checkpoints)
-for command in (looking.show, looking.resolve, looking.verify):
+app.command("list")(inspect.list_checkpoints)
+for command in (inspect.show, inspect.resolve, inspect.verify):
     app.command()(command)
 for writer in (writing.prune, writing.push, writing.sync, writing.register_checkpoint):
     app.command()(writer)

@@ -11,10 +11,7 @@ from ocr_train.checks.files import Split, columns_of
 from ocr_train.checks.report import DroppedRow, Finding, error, unchecked, warning
 from ocr_train.checks.reward import RewardSample
 from ocr_train.checks.rows import RECORD_ID, Fault, Row, scan_rows
-from ocr_train.settings.grpo import GrpoRun
-from ocr_train.settings.methods import AnyRun
-from ocr_train.settings.run import Check
-from ocr_train.settings.sft import SftRun
+from ocr_train.settings import AnyRun, Check, GrpoRun, SftRun
 
 if TYPE_CHECKING:
     from ocr_train.checks.tokens import TokenCounter

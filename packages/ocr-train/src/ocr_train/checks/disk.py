@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ocr_train.checks.model import Model
 from ocr_train.checks.report import Finding, error, unchecked
-from ocr_train.settings.methods import AnyRun
+from ocr_train.settings import AnyRun
 
 _WEIGHT_BYTES = 4
 _ADAM_BYTES = {"adamw": 8, "adamw_8bit": 2}

@@ -13,12 +13,8 @@ from ocr_schema import OcrError, StoreError
 from ocr_train.checks.report import Finding, error, warning
 from ocr_train.checks.rows import RECORD_ID, Columns
 from ocr_train.data.files import content_hashes, list_parquet_files, views_of
-from ocr_train.data.mixture import MixtureOrder, Places
-from ocr_train.data.selection import capped_rows, positions_of
-from ocr_train.settings.dpo import DpoRun
-from ocr_train.settings.grpo import GrpoRun
-from ocr_train.settings.methods import AnyRun
-from ocr_train.settings.sft import SftRun
+from ocr_train.data.selection import MixtureOrder, Places, capped_rows, positions_of
+from ocr_train.settings import AnyRun, DpoRun, GrpoRun, SftRun
 
 _VIEW_STAGES = {"sft": "sft", "grpo": "rlvr", "dpo": "preference"}
 

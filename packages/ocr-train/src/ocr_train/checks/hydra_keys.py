@@ -13,10 +13,8 @@ from omegaconf import OmegaConf
 from ocr_schema.configs import did_you_mean
 from ocr_train.checks.report import Finding, error, gist, unchecked, warning
 from ocr_train.launch.plan import LaunchPlan, plan_launch
-from ocr_train.settings.grpo import GrpoRun
+from ocr_train.settings import AnyRun, GrpoRun, SftRun
 from ocr_train.settings.hydra import parse_override
-from ocr_train.settings.methods import AnyRun
-from ocr_train.settings.sft import SftRun
 
 _ACTOR = "actor_rollout_ref.actor"
 # Keys that VERL declares and never reads, with what to use instead.

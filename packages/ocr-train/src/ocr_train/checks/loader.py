@@ -8,13 +8,12 @@ from unicodedata import normalize
 
 import pyarrow.parquet as pq
 
-from ocr_train.answers import decode, stop_ids
 from ocr_train.checks.files import Part, Split, columns_of
 from ocr_train.checks.model import Model
 from ocr_train.checks.report import Finding, ShownRow, Stretch, error, gist, unchecked, warning
 from ocr_train.models.chat import THINKING_ENDS, Chat
-from ocr_train.settings.grpo import GrpoRun
-from ocr_train.settings.methods import AnyRun
+from ocr_train.models.responses import decode, stop_ids
+from ocr_train.settings import AnyRun, GrpoRun
 
 _ROWS_PER_READ = 16
 

@@ -6,12 +6,12 @@ from ctypes.util import find_library
 from importlib.util import find_spec
 from pathlib import Path
 
+from ocr_train.checks.doctor import diagnose, npu_smi_lack
 from ocr_train.checks.report import Finding, error, unchecked, warning
-from ocr_train.doctor import diagnose, npu_smi_lack
-from ocr_train.launch.model_values import removes_padding
-from ocr_train.launch.npu_numbers import RAY_LEAVES_NPUS_VISIBLE, VISIBLE_NPUS, npus_count_from_zero
-from ocr_train.settings.methods import AnyRun
-from ocr_train.versions import SUPPORTED, hidden_package, resiliency_conflict
+from ocr_train.installation import SUPPORTED, hidden_package, resiliency_conflict
+from ocr_train.launch.ray_environment import RAY_LEAVES_NPUS_VISIBLE, VISIBLE_NPUS, npus_count_from_zero
+from ocr_train.launch.verl_values import removes_padding
+from ocr_train.settings import AnyRun
 
 
 def check_machine(run: AnyRun) -> Iterator[Finding]:

@@ -8,9 +8,8 @@ from ocr_train.checks.memory_estimate import GIB, Estimator, Stage
 from ocr_train.checks.model import Model
 from ocr_train.checks.report import Finding, error, unchecked
 from ocr_train.checks.settings import check_settings
-from ocr_train.settings.device_memory import read_device_memory
-from ocr_train.settings.grpo import GrpoRun
-from ocr_train.settings.methods import AnyRun
+from ocr_train.settings import AnyRun, GrpoRun
+from ocr_train.settings.fields import read_device_memory
 from ocr_train.settings.run import variable_of
 
 Changes = dict[str, Any]

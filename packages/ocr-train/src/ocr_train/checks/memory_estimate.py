@@ -6,10 +6,9 @@ from typing import Any, NamedTuple
 
 from ocr_train.checks.activations import Architecture
 from ocr_train.checks.model import Model
-from ocr_train.launch.model_values import removes_padding
-from ocr_train.recipes import load_recipe
-from ocr_train.settings.grpo import GrpoRun
-from ocr_train.settings.methods import AnyRun
+from ocr_train.launch.verl_values import removes_padding
+from ocr_train.settings import AnyRun, GrpoRun
+from ocr_train.settings.recipes import load_recipe
 from ocr_train.settings.verl_keys import model_key
 
 GIB = 2**30

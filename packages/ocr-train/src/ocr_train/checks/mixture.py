@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from ocr_train.checks.files import Split
 from ocr_train.checks.report import Finding, error
 from ocr_train.data.files import views_of
-from ocr_train.settings.grpo import GrpoRun
-from ocr_train.settings.methods import AnyRun
+from ocr_train.settings import AnyRun, GrpoRun
 
 # With another value, GRPO takes prompts a few at a time, as earlier ones finish or are thrown away.
 _WHOLE_BATCHES = {

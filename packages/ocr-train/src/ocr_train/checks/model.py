@@ -1,7 +1,5 @@
 """Load the model's config, tokenizer and processor as VERL will, and hold the settings against them."""
 
-# mypy: allow-untyped-calls
-
 from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import dataclass
@@ -15,9 +13,7 @@ from ocr_train.checks.family import check_family
 from ocr_train.checks.report import Finding, error, gist, unchecked, warning
 from ocr_train.models.loading import auto_class, load_config, load_weights, quiet_transformers
 from ocr_train.models.registry import family_of
-from ocr_train.settings.grpo import GrpoRun
-from ocr_train.settings.methods import AnyRun
-from ocr_train.settings.sft import SftRun
+from ocr_train.settings import AnyRun, GrpoRun, SftRun
 from ocr_train.settings.verl_keys import model_key
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from ocr_schema.configs import ClosedModel
-from ocr_train.settings.run import Check
+from ocr_train.settings import Check
 
 
 class Finding(ClosedModel):

@@ -10,8 +10,7 @@ from ocr_train.launch import history
 from ocr_train.launch.record import ADDED_SETTINGS, RunRecord, shaping_settings
 from ocr_train.models.loading import TIE_FLAG, hides_tie_flag
 from ocr_train.models.registry import config_values
-from ocr_train.settings.dpo import DpoRun
-from ocr_train.settings.methods import AnyRun
+from ocr_train.settings import AnyRun, DpoRun
 from ocr_train.settings.run import variable_of
 
 # With another value of one of these, the saved shards or the saved place in the data mean something else.

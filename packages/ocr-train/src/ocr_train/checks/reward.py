@@ -11,10 +11,10 @@ from random import Random
 from typing import Any
 from unicodedata import normalize
 
-from ocr_train.answers import decode_answer
 from ocr_train.checks.report import Finding, error, gist, unchecked
 from ocr_train.checks.rows import Row
-from ocr_train.settings.grpo import GrpoRun
+from ocr_train.models.responses import decode_answer
+from ocr_train.settings import GrpoRun
 
 ROWS_PER_TASK = 200
 

@@ -11,24 +11,22 @@ from ocr_schema import OcrError
 from ocr_train.checks import hydra_keys
 from ocr_train.checks.data import RowSurvey
 from ocr_train.checks.disk import check_disk
-from ocr_train.checks.ending import check_ending
+from ocr_train.checks.family import check_processor_options, check_weights_of_profiles
 from ocr_train.checks.files import Split, check_views, fingerprint_of, open_split
 from ocr_train.checks.loader import check_loader
 from ocr_train.checks.machine import check_machine
 from ocr_train.checks.memory import check_memory
 from ocr_train.checks.mixture import check_mixture
 from ocr_train.checks.model import Model, check_model_folder, load_model
-from ocr_train.checks.profiles import check_processor_options, check_weights_of_profiles
+from ocr_train.checks.post_training import check_ending
 from ocr_train.checks.report import CheckReport, Finding, error, unchecked, warning
 from ocr_train.checks.resume import check_resume, find_resume, rows_were_checked
 from ocr_train.checks.reward import check_reward
-from ocr_train.checks.settings import check_settings
-from ocr_train.checks.steps import check_steps
-from ocr_train.launch.base_files import local_folder
-from ocr_train.launch.model_folder import with_model_folder
-from ocr_train.settings.grpo import GrpoRun
-from ocr_train.settings.methods import AnyRun
-from ocr_train.versions import trl_conflict, verl_mismatch
+from ocr_train.checks.settings import check_settings, check_steps
+from ocr_train.export.base_files import local_folder
+from ocr_train.installation import trl_conflict, verl_mismatch
+from ocr_train.launch.history import with_model_folder
+from ocr_train.settings import AnyRun, GrpoRun
 
 if TYPE_CHECKING:
     from ocr_train.checks.tokens import TokenCounter
@@ -64,8 +62,8 @@ def check_run(
         return _report(run, [*findings, unchecked("rows", "The rows, until every file opens.")])
     findings += check_views(run, [*train.files, *val.files], resuming=resume is not None)
     findings += check_mixture(run, train)
-    problems = list(check_processor_options(run, model, [*train.files, *val.files])) if model else []
-    findings += [*problems, *(check_weights_of_profiles(run, model, train.files) if model else ())]
+    problems = list(check_processor_options(run, model.processor, [*train.files, *val.files])) if model else []
+    findings += [*problems, *(check_weights_of_profiles(run, model.config.model_type, train.files) if model else ())]
 
     survey = RowSurvey(run, _token_counter(run, None if problems else model, config, findings))
     passed_before = resume is not None and rows_were_checked(run, resume)

@@ -1,14 +1,11 @@
-"""Settings that do not go together."""
+"""Settings that do not fit each other, or the number of rows."""
 
 import os
 from collections.abc import Iterator
 
-from ocr_train.checks.report import Finding, error
-from ocr_train.settings.dpo import DpoRun
-from ocr_train.settings.grpo import GrpoRun
-from ocr_train.settings.methods import AnyRun
+from ocr_train.checks.report import Finding, error, warning
+from ocr_train.settings import AnyRun, DpoRun, GrpoRun, SftRun
 from ocr_train.settings.run import variable_of
-from ocr_train.settings.sft import SftRun
 
 # Settings that one engine has no key for, with the value that asks for nothing.
 _FSDP_ONLY = {
@@ -117,3 +114,27 @@ def _impossible_combinations(run: AnyRun) -> Iterator[str]:
                 yield f"Ray would expand the variable in {path}. Use a {variable_of(run, setting)} without $."
     if "global_step_" in run.ckpts_dir:
         yield f"VERL reads the step from the path, so {run.ckpts_dir} misleads it. Keep global_step_ out of CKPTS_DIR."
+
+
+def check_steps(run: AnyRun, train_rows: int, val_rows: int) -> Iterator[Finding]:
+    steps_per_epoch = train_rows // run.batch_size
+    if steps_per_epoch == 0:
+        yield error(
+            "steps",
+            f"{', '.join(run.train_files)} has {train_rows} rows, too few for one batch of {run.batch_size}. "
+            "Lower TRAIN_BATCH_SIZE.",
+        )
+    elif run.steps and run.epochs and run.steps > run.epochs * steps_per_epoch:
+        yield error(
+            "steps",
+            f"{run.epochs} epochs are {run.epochs * steps_per_epoch} steps, so VERL would stop before step {run.steps} "
+            "and save no last checkpoint. Set TOTAL_EPOCHS or TOTAL_TRAINING_STEPS, not both.",
+        )
+    if run.validates and val_rows == 0:
+        yield error("steps", f"{', '.join(run.val_files)} has no usable row. Set USE_VALIDATION=False, or give others.")
+    elif isinstance(run, SftRun) and run.validates and val_rows < run.batch_size:
+        yield warning(
+            "steps",
+            f"The validation loss will be NaN: VERL validates on whole batches of {run.batch_size}, and there are "
+            f"{val_rows} rows. Give VAL_FILE more.",
+        )

@@ -8,7 +8,7 @@ import typer
 
 import ocr_schema
 from ocr_train.cli import checking, cluster, evaluate, models, parse, submit, summary, training
-from ocr_train.quick_imports import collect_garbage_seldom
+from ocr_train.gc_tuning import collect_garbage_seldom
 
 app = typer.Typer(
     help="Train OCR vision-language models with VERL; export and evaluate the result.",

@@ -108,13 +108,13 @@ def run(
     head_host: str = "127.0.0.1",
 ) -> None:
     """Run a job that `submit` rendered."""
-    from ocr_train.jobs.order import Order
+    from ocr_train.cluster.job_spec import JobSpec
 
     if node_rank is None:
-        from ocr_train.jobs.ray_job import run_on_ray
+        from ocr_train.cluster.ray_job import run_on_ray
 
-        run_on_ray(Order.from_text(order))
+        run_on_ray(JobSpec.from_text(order))
     else:
-        from ocr_train.jobs.node_job import run_on_node
+        from ocr_train.cluster.node_job import run_on_node
 
-        run_on_node(Order.from_text(order), rank=node_rank, head_host=head_host)
+        run_on_node(JobSpec.from_text(order), rank=node_rank, head_host=head_host)

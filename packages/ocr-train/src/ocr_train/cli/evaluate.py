@@ -12,7 +12,7 @@ import ocr_train
 from ocr_schema.terminal import print_table
 from ocr_schema.vocabulary import Augmentation
 from ocr_train.cli.output import AsJson, console, option_in
-from ocr_train.cli.progress import step_progress
+from ocr_train.progress import step_progress
 
 if TYPE_CHECKING:
     from ocr_train import Evaluation

@@ -9,8 +9,8 @@ from rich.table import Table
 
 import ocr_train
 from ocr_train.cli.output import AsJson, console, show
-from ocr_train.cli.progress import row_progress
 from ocr_train.models import DEFAULT_TINY_FAMILY
+from ocr_train.progress import row_progress
 
 OutputDir = Annotated[Path, typer.Argument(help="The model folder to write.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace a model that is already there.")]

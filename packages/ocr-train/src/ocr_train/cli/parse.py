@@ -10,7 +10,7 @@ import typer
 import ocr_schema
 import ocr_train
 from ocr_train.cli.output import AsJson, console, option_in
-from ocr_train.cli.progress import step_progress
+from ocr_train.progress import step_progress
 
 if TYPE_CHECKING:
     from ocr_train import Parsing

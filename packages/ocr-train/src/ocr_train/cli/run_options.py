@@ -12,7 +12,7 @@ from typer import Argument, Option
 import ocr_train
 
 if TYPE_CHECKING:
-    from ocr_train.settings.methods import AnyRun
+    from ocr_train.settings import AnyRun
 
 Method = Literal["sft", "grpo", "dpo"]
 _Command = Callable[..., None]

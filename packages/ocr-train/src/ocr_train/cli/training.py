@@ -11,11 +11,11 @@ from rich.table import Column, Table
 import ocr_train
 from ocr_train.cli.checking import show_report
 from ocr_train.cli.output import AsJson, console, show
-from ocr_train.cli.progress import row_progress
 from ocr_train.cli.run_options import Method, RunOptions, with_run_options
+from ocr_train.progress import row_progress
 
 if TYPE_CHECKING:
-    from ocr_train.settings.methods import AnyRun
+    from ocr_train.settings import AnyRun
 
 DryRun = Annotated[
     bool, typer.Option("--dry-run", help="Print where each changed value came from and the exact command, and stop.")

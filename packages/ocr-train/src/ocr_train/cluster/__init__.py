@@ -1,1 +1,1 @@
-"""Start Ray on a node, and wait for a cluster to be whole."""
+"""Start Ray on a node, submit a run to a scheduler, and run the submitted job on its nodes."""

@@ -10,4 +10,4 @@ from ray.scripts.scripts import main
 if __name__ == "__main__":
     vars(ray_constants).update(ENABLE_RAY_CLUSTER=True)
     vars(services).update(get_node_ip_address=lambda address=None: "127.0.0.1")
-    main()  # type: ignore[no-untyped-call]
+    main()

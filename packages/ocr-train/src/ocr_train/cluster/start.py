@@ -14,12 +14,16 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from ocr_schema import ConfigError, OcrError
-from ocr_train.cluster.auth import client_variables, ensure_token
-from ocr_train.cluster.children import child_process, exit_on_signal, path_with_our_commands
-from ocr_train.cluster.nodes import is_listening, require_ray, wait_for_head
-from ocr_train.launch import rehearsal
-from ocr_train.launch.npu_numbers import VISIBLE_NPUS, npus_count_from_zero
-from ocr_train.launch.ray_folder import ray_folder_variables
+from ocr_train.launch import cpu_run
+from ocr_train.launch.process import child_process, exit_on_signal, path_with_our_commands
+from ocr_train.launch.ray_environment import (
+    VISIBLE_NPUS,
+    client_variables,
+    ensure_token,
+    npus_count_from_zero,
+    ray_folder_variables,
+)
+from ocr_train.launch.ray_nodes import is_listening, require_ray, wait_for_head
 
 _LOOPBACK = "127.0.0.1"
 _SECONDS_BETWEEN_LOOKS = 2
@@ -73,7 +77,7 @@ class RayNode:
             return [f"--resources={json.dumps({'NPU': self.devices or 8})}"]
         if self.device == "cuda":
             return [f"--num-gpus={self.devices or 8}"]
-        labels = rehearsal.private_ray(self.devices or 1)
+        labels = cpu_run.private_ray(self.devices or 1)
         return [
             *(f"--{name.replace('_', '-')}={labels[name]}" for name in ("num_cpus", "num_gpus", "object_store_memory")),
             # Any free ports, since the nodes of a rehearsal share one machine.
@@ -117,6 +121,6 @@ def started_node(node: RayNode, *, timeout_seconds: float) -> Iterator[subproces
             variables |= ray_folder_variables(os.environ)
         if node.device == "cpu":
             scratch = Path(stack.enter_context(TemporaryDirectory(prefix="ocr-ray-", ignore_cleanup_errors=True)))
-            rehearsal.prepare(scratch)
-            variables |= rehearsal.environment(scratch, os.environ)
+            cpu_run.prepare(scratch)
+            variables |= cpu_run.environment(scratch, os.environ)
         yield stack.enter_context(child_process(node.command, variables))

@@ -1,4 +1,7 @@
-"""Uncompressed Arrow copies of Parquet files, in which a row can be read without its neighbours."""
+"""Read single rows of Parquet files, through uncompressed Arrow copies that the processes of a node share.
+
+The cache of `datasets` keeps hundreds of megabytes in a process after a copy, needs file locks, and is never cleaned.
+"""
 
 import fcntl
 import hashlib
@@ -7,9 +10,12 @@ import os
 import secrets
 import sys
 import time
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import accumulate
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -26,6 +32,57 @@ _FOOTER_BYTES = 2**16
 # An unfinished copy is written to all the time. A whole one is touched whenever a run starts on it.
 _SECONDS_KEPT = {".tmp": 3600, ".arrow": 30 * 24 * 3600, ".lock": 30 * 24 * 3600}
 _SECONDS_BETWEEN_LINES = 10
+
+
+class LazyRows:
+    """Memory-maps a cached copy of each file, so that all the ranks and loader processes of a node share one."""
+
+    def __init__(self, files: Sequence[Path], columns: Sequence[str] | None = None) -> None:
+        self._copies = [_MappedCopy(copy) for copy in cached_copies(files, columns)]
+        self._starts = [0, *accumulate(copy.rows for copy in self._copies)]
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def locate(self, number: int) -> tuple[int, int]:
+        """Return the number of a row's file, and the row's number in that file."""
+        if not 0 <= number < len(self):
+            raise IndexError(number)
+        file = bisect_right(self._starts, number) - 1
+        return file, number - self._starts[file]
+
+    def __getitem__(self, number: int) -> dict[str, Any]:
+        file, row = self.locate(number)
+        return self._copies[file].row(row)
+
+    def tables(self) -> list[pa.Table]:
+        """Return each file as a table. Its buffers are the mapping too."""
+        return [copy.table() for copy in self._copies]
+
+
+class _MappedCopy:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        try:
+            # The mapping outlives the descriptor, and a view can have more files than a process may open.
+            with pa.memory_map(str(path)) as mapped:
+                self._reader = pa.ipc.open_file(mapped.read_buffer())
+            last = self._reader.num_record_batches - 1
+            self._rows_per_batch = int(self._reader.schema.metadata[ROWS_PER_BATCH_KEY])
+            self.rows: int = last * self._rows_per_batch + self._reader.get_batch(last).num_rows
+        except (OSError, pa.ArrowInvalid) as error:
+            raise StoreError(f"The cached rows in {path} cannot be read. Delete that file. ({error})") from None
+
+    def __reduce__(self) -> tuple[type, tuple[Path]]:
+        return type(self), (self._path,)
+
+    def table(self) -> pa.Table:
+        return self._reader.read_all().replace_schema_metadata()
+
+    def row(self, number: int) -> dict[str, Any]:
+        batch, offset = divmod(number, self._rows_per_batch)
+        row: dict[str, Any] = self._reader.get_batch(batch).slice(offset, 1).to_pylist()[0]
+        return row
 
 
 def cache_folder() -> Path:

@@ -1,16 +1,67 @@
 """Which of its files' rows a dataset holds, and in what order. `check` and the datasets both go by this."""
 
+import hashlib
 import json
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from io import BytesIO
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
+from numpy.typing import NDArray
 
-from ocr_train.data.mixture import MixtureOrder, Places
+from ocr_schema import StoreError, View
+
+Places = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class MixtureOrder:
+    view: View
+    places: Places
+    """For each place in an epoch, a row's position in the view's train split."""
+    run_length: int
+    """Each aligned run of this many places is of one task."""
+    sha256: str
+
+    @classmethod
+    def of(cls, files: Sequence[Path]) -> Self | None:
+        """Return the order if these files are the whole train split of a view that has one, and nothing else."""
+        view = View.containing(files[0]) if files else None
+        if view is None or (mixture := view.manifest.mixture) is None:
+            return None
+        if [file.resolve() for file in files] != [file.resolve() for file in view.files("train")]:
+            return None
+        path = view.root / mixture.order.path
+        content = path.read_bytes() if path.is_file() else b""
+        if hashlib.sha256(content).hexdigest() != mixture.order.sha256:
+            raise StoreError(f"{path}, the order of a mixture, is missing or damaged. Build or copy the view again.")
+        return cls(view, np.load(BytesIO(content)), mixture.contiguous or 1, mixture.order.sha256)
+
+    def without(self, dropped: Sequence[int]) -> Places:
+        """Return the order without these rows, its runs still whole.
+
+        A task's later rows move up into the gaps, and its first rows fill its last run, so no other row is lost.
+        """
+        stays = ~np.isin(self.places, dropped)
+        if self.run_length == 1 or stays.all():
+            return self.places[stays]
+        runs, stays = self.places.reshape(-1, self.run_length).copy(), stays.reshape(-1, self.run_length)
+        tasks, is_filled = self._tasks_of(runs[:, 0]), np.zeros(len(runs), bool)
+        for task in np.unique(tasks):
+            slots = np.flatnonzero(tasks == task)
+            rows = runs[slots][stays[slots]]
+            slots = slots[: -(-len(rows) // self.run_length)]
+            runs[slots], is_filled[slots] = np.resize(rows, (len(slots), self.run_length)), True
+        return np.ravel(runs[is_filled])
+
+    def _tasks_of(self, rows: Places) -> Places:
+        names = pa.concat_tables(pq.ParquetFile(file).read(["task"]) for file in self.view.files("train"))["task"]
+        return np.asarray(names.take(rows).combine_chunks().dictionary_encode().indices, np.int64)
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from ocr_rewards.evaluation import truth_of
 from ocr_schema import ConfigError, Profile, StoreError, View
 from ocr_train.data.augmentation import Damage, augmented_files
 from ocr_train.data.images import resolve_image
-from ocr_train.inference.asking import Question
+from ocr_train.inference.requests import Question
 
 _ROWS_PER_READ = 64
 

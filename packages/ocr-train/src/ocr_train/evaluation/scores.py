@@ -33,13 +33,12 @@ from ocr_schema.vocabulary import Augmentation
 from ocr_train.data.augmentation import Damage
 from ocr_train.data.files import processor_options
 from ocr_train.evaluation.examples import read_examples, read_rows, with_shuffled_images
-from ocr_train.evaluation.journal import SCORED, SCORES, Journal, open_journal
-from ocr_train.evaluation.predicting import Decoding, predict
-from ocr_train.extras import require_training_stack
-from ocr_train.inference.asking import Predictor, require_positive
+from ocr_train.evaluation.predictions import SCORED, SCORES, Decoding, Journal, open_journal, predict
+from ocr_train.export.weights import find_weights
+from ocr_train.inference.requests import Predictor, require_positive
 from ocr_train.inference.tasks import run_to_end
-from ocr_train.inference.weights import find_weights
-from ocr_train.settings.run import Device
+from ocr_train.installation import require_training_stack
+from ocr_train.settings import Device
 
 _logger = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ from typing import Any
 from PIL import Image
 
 from ocr_schema.images import RowImage
-from ocr_train.inference.asking import Answer, Question
+from ocr_train.inference.requests import Answer, Question
 
 _OTHER_FIELDS = ("reasoning", "reasoning_content", "refusal", "tool_calls")
 

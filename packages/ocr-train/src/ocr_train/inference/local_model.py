@@ -1,7 +1,5 @@
 """Answers from a model folder, to prompts that are prepared exactly as in training."""
 
-# mypy: allow-untyped-calls
-
 import asyncio
 import math
 import threading
@@ -20,14 +18,13 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from ocr_schema import ConfigError, SampleError, StoreError
 from ocr_schema.profiles import Penalties
-from ocr_train.answers import decode_answer, stop_ids
-from ocr_train.inference.asking import UNUSABLE_IMAGE, Answer, Question
+from ocr_train.gc_tuning import collect_garbage_as_usual
+from ocr_train.inference.requests import UNUSABLE_IMAGE, Answer, Question
 from ocr_train.models.chat import Chat
-from ocr_train.models.family import ImageShape, Options
+from ocr_train.models.family import ImageShape, Options, option_errors
 from ocr_train.models.loading import auto_class, load_processor, load_weights
-from ocr_train.models.options import option_errors
 from ocr_train.models.registry import family_of_processor
-from ocr_train.quick_imports import collect_garbage_as_usual
+from ocr_train.models.responses import decode_answer, stop_ids
 
 # Not cuDNN's, which compiles a plan for each new length, and so for each new token.
 _CUDA_ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]

@@ -15,8 +15,8 @@ import tenacity
 from PIL import Image
 
 from ocr_schema import ConfigError, OcrError, SampleError
-from ocr_train.inference.asking import UNUSABLE_IMAGE, Answer, Question
 from ocr_train.inference.chat_api import answer_in, dialects, request_for
+from ocr_train.inference.requests import UNUSABLE_IMAGE, Answer, Question
 
 _logger = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ocr_schema import ConfigError, OcrError
-from ocr_train.inference.asking import Answer, Question
+from ocr_train.inference.requests import Answer, Question
 from ocr_train.inference.server import OutageError, Server
 from ocr_train.inference.tasks import all_of, run_to_end
 

@@ -1,13 +1,13 @@
-"""What earlier launches left in a run's folder: their records, and the step that the next launch resumes from."""
+"""What earlier launches left in a run's folder: their records, and the step and model that the next one resumes."""
 
 from itertools import count, takewhile
 from pathlib import Path
 
+import ocr_ckpt
+from ocr_ckpt import is_reference
 from ocr_schema import StoreError
 from ocr_train.launch.record import RunRecord
-from ocr_train.settings.dpo import DpoRun
-from ocr_train.settings.methods import AnyRun
-from ocr_train.settings.sft import SftRun
+from ocr_train.settings import AnyRun, DpoRun, SftRun
 
 # VERL writes this file after the step that it names, and resumes from no other.
 _TRACKER = "latest_checkpointed_iteration.txt"
@@ -74,3 +74,28 @@ def _earlier_folders(run: AnyRun) -> list[Path]:
 def _launch_folder(run: AnyRun, number: int) -> Path:
     node = f"-node{node_rank(run)}" if node_rank(run) else ""
     return Path(run.ckpts_dir, "launches", f"{number:03}{node}")
+
+
+def with_model_folder(run: AnyRun) -> tuple[AnyRun, ocr_ckpt.RecordedCheckpoint | None]:
+    """Put a folder in the place of a reference such as `NAME:best`. Also return its step, if that is yet to export."""
+    if not is_reference(run.model_path):
+        return run, None
+    if folder := _pinned_folder(run):
+        return run.model_copy(update={"model_path": str(folder)}), None
+    step = ocr_ckpt.resolve(run.model_path)
+    if needs_export(step):
+        return run.model_copy(update={"model_path": str(step.default_export_folder)}), step
+    return run.model_copy(update={"model_path": str(ocr_ckpt.resolve_model(step.folder))}), None
+
+
+def needs_export(step: ocr_ckpt.RecordedCheckpoint) -> bool:
+    return step.state == "present" and step.model_folder() is None
+
+
+def _pinned_folder(run: AnyRun) -> Path | None:
+    """`latest` and `best` move on, but a run that resumes goes on from the model that it began with."""
+    if (resumed := resume_folder(run)) and (file := resumed.parent / "run.json").is_file():
+        record = RunRecord.read(file)
+        if record.model_reference == run.model_path and (folder := Path(record.settings["model_path"])).is_dir():
+            return folder
+    return None

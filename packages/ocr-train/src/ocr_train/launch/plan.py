@@ -8,16 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ocr_schema import ConfigError
-from ocr_train.launch import history, rehearsal
-from ocr_train.launch.model_folder import with_model_folder
+from ocr_train.launch import cpu_run, history
+from ocr_train.launch.history import with_model_folder
 from ocr_train.launch.variables import launch_variables
 from ocr_train.launch.verl_values import verl_values
-from ocr_train.recipes import load_recipe
-from ocr_train.settings.dpo import DpoRun
-from ocr_train.settings.grpo import GrpoRun
+from ocr_train.settings import AnyRun, DpoRun, GrpoRun, SftRun
 from ocr_train.settings.hydra import format_overrides, parse_override
-from ocr_train.settings.methods import AnyRun
-from ocr_train.settings.sft import SftRun
+from ocr_train.settings.recipes import load_recipe
 from ocr_train.settings.verl_keys import model_key
 
 
@@ -100,6 +97,6 @@ def _torchrun(run: SftRun) -> list[str]:
 def _ray_init(run: GrpoRun, variables: Mapping[str, str]) -> dict[str, object]:
     address = run.cluster_address or run.ray_address
     if run.cluster_address is None and run.device == "cpu":
-        return rehearsal.private_ray(run.devices_per_node)
+        return cpu_run.private_ray(run.devices_per_node)
     passed: dict[str, object] = {f"runtime_env.env_vars.{name}": value for name, value in variables.items()}
     return passed | ({"address": address} if address else {})

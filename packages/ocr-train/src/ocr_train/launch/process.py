@@ -1,14 +1,17 @@
-"""Run the trainer as a child that does not outlive the launcher."""
+"""Child processes, such as the trainer or Ray, that do not outlive their parent."""
 
+import os
 import signal
 import subprocess
 import sys
+import sysconfig
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 _POLL_SECONDS = 0.2
+_SECONDS_TO_END = 60
 
 
 def run_logged(command: Sequence[str], environment: Mapping[str, str], log: Path) -> int:
@@ -53,6 +56,52 @@ def _signals_passed_to(child: subprocess.Popen[bytes]) -> Iterator[list[int]]:
     previous = {number: signal.signal(number, pass_on) for number in (signal.SIGTERM, signal.SIGINT) if in_main_thread}
     try:
         yield received
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+
+
+def path_with_our_commands() -> str:
+    """Return a PATH that finds this Python's commands, even if its environment is not active."""
+    return os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)])
+
+
+@contextmanager
+def child_process(command: Sequence[str], variables: Mapping[str, str]) -> Iterator[subprocess.Popen[bytes]]:
+    """Yield the running command, with its output on stderr. After the block it is asked to end, and at last killed."""
+    environment = {**os.environ, **variables}
+    with subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, stdout=2, process_group=0) as child:
+        try:
+            yield child
+        finally:
+            child.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                child.wait(_SECONDS_TO_END)
+            # Its whole group, since Ray's agents outlive a node whose head has gone.
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(child.pid, signal.SIGKILL)
+
+
+def run_to_end(command: Sequence[str], variables: Mapping[str, str]) -> int:
+    with child_process(command, variables) as child:
+        while child.returncode is None:
+            # Ray cancels a task by an exception that a blocked `wait` would not see.
+            with suppress(subprocess.TimeoutExpired):
+                child.wait(1)
+        return child.returncode
+
+
+@contextmanager
+def exit_on_signal() -> Iterator[None]:
+    """Turn a scheduler's SIGTERM, or a closed terminal, into an exit, so that children are ended on the way out."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    # Under nohup, SIGHUP stays ignored.
+    numbers = [number for number in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(number) != signal.SIG_IGN]
+    previous = {number: signal.signal(number, lambda received, _: sys.exit(128 + received)) for number in numbers}
+    try:
+        yield
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)

@@ -6,8 +6,7 @@ from typing import Any, Self
 
 from ocr_schema.configs import ClosedModel
 from ocr_schema.stored import Stored, read_stored
-from ocr_train.settings.methods import AnyRun
-from ocr_train.settings.run import Method
+from ocr_train.settings import AnyRun, Method
 
 # These say where a run happens and what it reports. They differ between the nodes and the restarts of one run.
 _NOT_HASHED = {

@@ -14,11 +14,11 @@ from ocr_ckpt import Provenance, ViewOrigin, WandbTarget, record_checkpoints
 from ocr_schema import View
 from ocr_schema.disk import write_atomically
 from ocr_train.data.files import list_parquet_files, views_of
+from ocr_train.installation import installed_version
 from ocr_train.launch import history
 from ocr_train.launch.plan import LaunchPlan
 from ocr_train.launch.record import ADDED_SETTINGS, RecordedView, RunRecord, shaping_settings
-from ocr_train.recipes import load_recipe
-from ocr_train.versions import installed_version
+from ocr_train.settings.recipes import load_recipe
 
 _PACKAGES = (
     *("ocr-train", "ocr-rewards", "verl", "torch", "torch-npu", "transformers"),

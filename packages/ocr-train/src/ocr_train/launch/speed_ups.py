@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Self
 
 from ocr_schema.configs import ClosedModel
-from ocr_train.settings.methods import AnyRun
+from ocr_train.settings import AnyRun
 
 VARIABLE = "OCR_SPEED_UPS"
 

@@ -4,12 +4,10 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from ocr_train.launch import rehearsal, speed_ups
-from ocr_train.launch.npu_numbers import RAY_LEAVES_NPUS_VISIBLE, npus_count_from_zero
-from ocr_train.launch.ray_folder import ray_folder_variables
-from ocr_train.recipes import load_recipe
-from ocr_train.settings.grpo import GrpoRun
-from ocr_train.settings.methods import AnyRun
+from ocr_train.launch import cpu_run, speed_ups
+from ocr_train.launch.ray_environment import RAY_LEAVES_NPUS_VISIBLE, npus_count_from_zero, ray_folder_variables
+from ocr_train.settings import AnyRun, GrpoRun
+from ocr_train.settings.recipes import load_recipe
 
 JEMALLOC = "libjemalloc.so.2"
 
@@ -52,4 +50,4 @@ def launch_variables(run: AnyRun, folder: Path, wandb_run_id: str | None, shell:
     if isinstance(run, GrpoRun) and run.device == "npu":
         # FlashComm splits work among tensor-parallel ranks, and fails when there is only one.
         variables |= _NO_FLASHCOMM if run.disable_flashcomm_for_tp1 and run.rollout_tensor_parallel_size == 1 else {}
-    return variables | (rehearsal.environment(folder, shell) if run.device == "cpu" else {})
+    return variables | (cpu_run.environment(folder, shell) if run.device == "cpu" else {})

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ocr_schema.tasks import TASKS
-from ocr_train.answers import stop_ids
+from ocr_train.models.responses import stop_ids
 
 Message = Mapping[str, Any]
 

@@ -1,7 +1,5 @@
 """What the toolkit needs to know of one architecture."""
 
-# mypy: allow-untyped-calls
-
 import sys
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import cache
@@ -17,6 +15,7 @@ Options = Mapping[str, Any]
 """A profile's processor options for one task."""
 
 _OF_TEXT = ("input_ids", "attention_mask", "mm_token_type_ids")
+_TRIAL_SIZE = 224, 112
 
 
 class ImageShape(NamedTuple):
@@ -218,3 +217,19 @@ def _class_with_m_rope(config_type: type) -> Any:
         return None
     classes = (one for one in vars(sys.modules[model_type.__module__]).values() if isinstance(one, type))
     return next((one for one in classes if hasattr(one, "get_rope_index")), None)
+
+
+def option_errors(family: Family, processor: Any, options: Sequence[Options], *, shares_passes: bool) -> list[str]:
+    """Try a profile's processor options on the model's processor, before any row depends on them."""
+    if not any(options):
+        return []
+    try:
+        problems = list(family.option_problems(processor, options, shares_passes=shares_passes))
+        for one in () if problems else options:
+            family.image_tokens(processor, ImageShape(*_TRIAL_SIZE), one)
+            family.batch_images(
+                [family.image_inputs(processor, [Image.new("RGB", _TRIAL_SIZE)], one)], processor.config
+            )
+    except Exception as cause:  # noqa: BLE001 (a processor meets a wrong value with any error)
+        problems = [f"The model's processor fails with the options {[one for one in options if one]}: {cause!r}."]
+    return [f"{problem} Correct `processor` in the view's profile, and build the view again." for problem in problems]

@@ -1,7 +1,5 @@
 """GLM-OCR. Its answer ends where the user's next turn would begin."""
 
-# mypy: allow-untyped-calls
-
 from types import MappingProxyType
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Idefics3: an image is cut into square tiles, beside one overview. granite-docling and SmolDocling are among them."""
 
-# mypy: allow-untyped-calls
-
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
 

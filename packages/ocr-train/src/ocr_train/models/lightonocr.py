@@ -3,8 +3,6 @@
 It is published with Mistral 3's `model_type`, under which transformers' Auto classes draw its tower at random.
 """
 
-# mypy: allow-untyped-calls
-
 from collections.abc import Hashable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any

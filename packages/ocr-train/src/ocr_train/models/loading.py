@@ -1,7 +1,5 @@
 """Load a model's config, processor and weights through its family. Every command and trainer loads them here."""
 
-# mypy: allow-untyped-calls
-
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path

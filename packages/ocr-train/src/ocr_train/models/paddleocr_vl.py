@@ -1,7 +1,5 @@
 """PaddleOCR-VL. It is published with its own code for transformers 4, and trained here with transformers' class."""
 
-# mypy: allow-untyped-calls
-
 from types import MappingProxyType
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Qwen2-VL and its successors. MinerU2.5 and olmOCR are among them."""
 
-# mypy: allow-untyped-calls
-
 from types import MappingProxyType, SimpleNamespace
 from typing import Any
 

@@ -1,7 +1,5 @@
 """What the tiny models of all families share: a language model of two layers, and one token for each byte."""
 
-# mypy: allow-untyped-calls
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 
 from ocr_schema import ConfigError
 from ocr_schema.disk import list_folder
-from ocr_train.inference.asking import seed_of
+from ocr_train.inference.requests import seed_of
 
 Benchmark = Literal["olmocr-bench", "omnidocbench"]
 

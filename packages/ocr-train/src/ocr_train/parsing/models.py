@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
 
-from ocr_schema import Profile
-from ocr_train.extras import require_training_stack
-from ocr_train.inference.asking import Predictor
-from ocr_train.inference.weights import find_weights
-from ocr_train.parsing.profile_choice import choose_profile
+from ocr_schema import ConfigError, Profile, load_profile, profile_names, stored_profiles
+from ocr_train.export.weights import find_weights
+from ocr_train.inference.requests import Predictor
+from ocr_train.installation import require_training_stack
 
 
 @dataclass(frozen=True)
@@ -62,3 +61,36 @@ class Machines:
         )
         local.check_options(list(profile.processor.values()))
         return local
+
+
+def choose_profile(given: str | Path | None, model: str, *, is_local: bool, flag: str) -> Profile:
+    """`given` is a profile's name or file, an export's folder, or a view that the model was trained on."""
+    trained = stored_profiles(Path(model)) if is_local else {}
+    if given is not None and str(given) not in profile_names():
+        if str(given) in trained:
+            return trained[str(given)]
+        if Path(given).is_dir():
+            return _only_one(stored_profiles(Path(given)), str(given), flag)
+    return _only_one(trained, model, flag) if given is None else load_profile(given)
+
+
+def _only_one(trained: dict[str, Profile], model: str, flag: str) -> Profile:
+    if not trained:
+        own_name = Path(model).name.lower()
+        fitting = [name for name in profile_names() if own_name in map(_short, load_profile(name).weights)]
+        raise ConfigError(
+            f"{model} does not say how it reads a page. Name its profile with {flag}: "
+            f"{', '.join(fitting or profile_names())}, a YAML file, or the folder of an export."
+        )
+    *earlier, last = trained.values()
+    # A view of an earlier release holds no penalties.
+    if any(one.model_copy(update={"penalties": last.penalties}) != last for one in earlier):
+        raise ConfigError(
+            f"{model} was trained with several profiles. Give {flag} a profile's name or file or, with --model-path, "
+            f"one of its views: {', '.join(trained)}."
+        )
+    return last
+
+
+def _short(hub_id: str) -> str:
+    return hub_id.rpartition("/")[2].lower()

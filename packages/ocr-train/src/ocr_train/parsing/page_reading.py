@@ -9,7 +9,7 @@ from ocr_schema import ConfigError, SampleError, Task
 from ocr_schema.images import Cut, PageImage, Pixels
 from ocr_schema.parsed import DroppedRegion, Failure, PageRecord, RegionRecord
 from ocr_schema.tasks import CROP_TRANSCRIPTS
-from ocr_train.inference.asking import Predictor
+from ocr_train.inference.requests import Predictor
 from ocr_train.inference.tasks import all_of
 from ocr_train.parsing.documents import printable
 from ocr_train.parsing.pages import PageRenderer

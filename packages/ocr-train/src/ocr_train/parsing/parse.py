@@ -7,13 +7,13 @@ from typing import get_args
 from ocr_schema import ConfigError
 from ocr_schema.configs import did_you_mean
 from ocr_schema.parsed import Reading
-from ocr_train.extras import require_page_drawing
-from ocr_train.inference.asking import require_positive
+from ocr_train.inference.requests import require_positive
+from ocr_train.installation import require_page_drawing
 from ocr_train.parsing.documents import Benchmark, find_documents
 from ocr_train.parsing.models import Machines
 from ocr_train.parsing.output import Output
 from ocr_train.parsing.result import Parsing, Tally
-from ocr_train.settings.run import Device
+from ocr_train.settings import Device
 
 
 def parse(

@@ -12,7 +12,7 @@ from ocr_schema import CATEGORIES, ConfigError, Profile, Task
 from ocr_schema.images import MAX_ASPECT_RATIO, CropRule, Cut, TextLayer, breaks_the_processor
 from ocr_schema.parsed import Fault, RawAnswer
 from ocr_schema.profiles import MEDIA_TOKENS, Penalties, prompt_template, render_prompt
-from ocr_train.inference.asking import LOST_MARKUP, Predictor, Question, seed_of
+from ocr_train.inference.requests import LOST_MARKUP, Predictor, Question, seed_of
 
 _TEMPERATURE_STEPS = 5
 _MAX_PDF_CHARACTERS = 4000

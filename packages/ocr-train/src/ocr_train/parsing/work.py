@@ -10,7 +10,7 @@ from functools import partial
 from ocr_schema import SampleError, StoreError
 from ocr_schema.images import PageImage
 from ocr_schema.parsed import PageRecord, RawAnswer, page_at
-from ocr_train.inference.asking import seed_of
+from ocr_train.inference.requests import seed_of
 from ocr_train.inference.tasks import run_to_end, work_through
 from ocr_train.parsing.documents import Document, printable
 from ocr_train.parsing.output import Journal

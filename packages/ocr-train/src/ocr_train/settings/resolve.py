@@ -10,12 +10,11 @@ from pydantic_core import ErrorDetails
 
 from ocr_schema import ConfigError
 from ocr_schema.configs import did_you_mean, load_config
-from ocr_train.recipes import load_recipe, recipe_names
-from ocr_train.settings.fields import Engine, Env
+from ocr_train.settings import RUN_TYPES, AnyRun
+from ocr_train.settings.fields import Engine, Env, looks_secret
 from ocr_train.settings.hydra import parse_override
-from ocr_train.settings.methods import RUN_TYPES, AnyRun
+from ocr_train.settings.recipes import load_recipe, recipe_names
 from ocr_train.settings.run import Device, Method, Run, marks_of
-from ocr_train.settings.secrets import looks_secret
 from ocr_train.settings.verl_keys import verl_keys
 
 

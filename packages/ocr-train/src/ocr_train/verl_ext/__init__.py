@@ -2,7 +2,7 @@
 
 import sys
 
-from ocr_train.quick_imports import collect_garbage_seldom
+from ocr_train.gc_tuning import collect_garbage_seldom
 
 # Here, since it must come before the imports of the module that `python -m` runs.
 if any(argument.startswith((f"{__name__}.", "verl.trainer.")) for argument in sys.orig_argv[:4]):

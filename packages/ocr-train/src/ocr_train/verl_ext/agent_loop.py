@@ -3,8 +3,6 @@
 A text model, and a row with a video or a sound, are left to VERL.
 """
 
-# mypy: allow-untyped-calls
-
 import json
 from functools import partial
 from typing import Any

@@ -5,8 +5,6 @@ gets every row right, or every row wrong, that never ends. Its hook for a sample
 `rollout_metrics` has the replay buffer's own methods wrapped.
 """
 
-# mypy: allow-untyped-calls
-
 import logging
 from collections import Counter
 from statistics import fmean

@@ -1,5 +1,7 @@
 """Freezes the vision tower and its projector. VERL imports this as `model.external_lib`; its own key does nothing."""
 
+# mypy: allow-untyped-calls
+
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -26,7 +28,7 @@ def _freeze_then_shard(engine: FSDPEngine, module: Any) -> Any:
     for part in parts:
         part.requires_grad_(False)
     _spare_backward_pass(module, {weight for part in parts for weight in part.parameters()})
-    return _shard(engine, module)  # type: ignore[no-untyped-call]
+    return _shard(engine, module)
 
 
 @contextmanager

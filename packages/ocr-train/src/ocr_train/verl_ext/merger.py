@@ -16,8 +16,8 @@ from PIL import Image
 from verl.model_merger.base_model_merger import ModelMergerConfig
 from verl.model_merger.fsdp_model_merger import FSDPModelMerger
 
-from ocr_train.launch.base_files import model_files
-from ocr_train.launch.unused_weights import UNUSED_WEIGHTS, add_weights
+from ocr_train.export.base_files import model_files
+from ocr_train.export.unused_weights import UNUSED_WEIGHTS, add_weights
 from ocr_train.models.chat import Chat
 from ocr_train.models.loading import TIE_FLAG, auto_class, hides_tie_flag, load_config
 from ocr_train.models.registry import config_values, family_of

@@ -1,7 +1,5 @@
 """Keeps a mixture's order in VERL's data loaders, which have no hook for a sampler, and tells a dataset the epoch."""
 
-# mypy: allow-untyped-calls
-
 import math
 from collections.abc import Iterator
 from typing import Any, Self

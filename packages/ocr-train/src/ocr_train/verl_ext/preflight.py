@@ -1,7 +1,5 @@
 """VERL's own loaders and validation, for `check` to call before any process is started."""
 
-# mypy: allow-untyped-calls
-
 import inspect
 import io
 import warnings

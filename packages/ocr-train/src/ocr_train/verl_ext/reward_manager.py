@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from verl.experimental.reward_loop.reward_manager.naive import NaiveRewardManager
 
-from ocr_train.answers import decode_answer
+from ocr_train.models.responses import decode_answer
 
 
 class MarkupRewardManager(NaiveRewardManager):

@@ -18,7 +18,7 @@ from ocr_schema import SampleError
 from ocr_train.data.augmentation import Damage, Schedule, Visit, augmented_files
 from ocr_train.data.files import image_finders, list_parquet_files, processor_options
 from ocr_train.data.images import resolve_image
-from ocr_train.data.lazy_rows import LazyRows
+from ocr_train.data.row_cache import LazyRows
 from ocr_train.data.selection import select_rows
 from ocr_train.verl_ext import mixture_sampler
 

@@ -4,8 +4,6 @@ An engine asks the system for a free port, and binds it many seconds later. Anot
 same port meanwhile. With `VLLM_PORT`, vLLM takes the first free port from that number on.
 """
 
-# mypy: allow-untyped-calls
-
 import os
 import zlib
 from typing import Any

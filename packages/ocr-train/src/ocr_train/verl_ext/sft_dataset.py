@@ -1,7 +1,5 @@
 """VERL's SFT dataset, reading one row at a time: for views, and for images that are referenced by a relative path."""
 
-# mypy: allow-untyped-calls
-
 import copy
 from collections.abc import Iterable, Sequence
 from types import SimpleNamespace
@@ -15,7 +13,7 @@ from ocr_schema import OcrError
 from ocr_train.data.augmentation import COLUMNS, Damage, Schedule, Visit, augmented
 from ocr_train.data.files import image_finders, list_parquet_files, processor_options
 from ocr_train.data.images import resolve_image
-from ocr_train.data.lazy_rows import LazyRows
+from ocr_train.data.row_cache import LazyRows
 from ocr_train.data.selection import select_rows
 from ocr_train.models.chat import Chat, Message, has_only_images, image_parts
 from ocr_train.models.registry import family_of_processor

@@ -7,7 +7,8 @@ python -m ocr_train.verl_ext.sft_trainer MODULE_OR_SCRIPT [HYDRA_OVERRIDE ...]
 
 import runpy
 import sys
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,11 +20,35 @@ from torchdata.stateful_dataloader import StatefulDataLoader  # type: ignore[imp
 from verl.trainer import sft_trainer
 from verl.utils import tensordict_utils
 from verl.utils.checkpoint import CheckpointHandler
+from verl.utils.device import get_device_id
 from verl.utils.tracking import Tracking
 
-from ocr_train.quick_imports import collect_garbage_as_usual
-from ocr_train.verl_ext.loader_clock import ClockedLoader
+from ocr_train.gc_tuning import collect_garbage_as_usual
 from ocr_train.verl_ext.mixture_sampler import MixtureSampler
+
+
+class ClockedLoader:
+    """Times how long each step waits for its batch."""
+
+    def __init__(self, loader: Any) -> None:
+        self._loader = loader
+        self.wait_seconds: float | None = None
+        """Of the latest batch, on the rank that waited longest: the others then wait for that one."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    def __len__(self) -> int:
+        return len(self._loader)
+
+    def __iter__(self) -> Iterator[Any]:
+        asked = time.perf_counter()
+        for batch in self._loader:
+            waited = torch.tensor(time.perf_counter() - asked, device=get_device_id())
+            torch.distributed.all_reduce(waited, torch.distributed.ReduceOp.MAX)
+            self.wait_seconds = waited.item()
+            yield batch
+            asked = time.perf_counter()
 
 
 class ExactCheckpointHandler(CheckpointHandler):

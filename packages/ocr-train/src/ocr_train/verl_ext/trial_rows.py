@@ -1,7 +1,5 @@
 """Put single rows through the trainer's own dataset class, for `check`. No file is indexed, and nothing is written."""
 
-# mypy: allow-untyped-calls
-
 import json
 import sys
 from pathlib import Path

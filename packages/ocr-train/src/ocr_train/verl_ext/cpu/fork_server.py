@@ -16,7 +16,7 @@ import sys
 import threading
 from importlib import import_module
 
-from ocr_train.quick_imports import collect_garbage_as_usual
+from ocr_train.gc_tuning import collect_garbage_as_usual
 
 _SHARED_MODULES = (
     "verl.trainer.ppo.v1.trainer_base",

@@ -1,7 +1,5 @@
 """transformers' `generate` in a Ray actor, in the place of vLLM: one server for each training rank."""
 
-# mypy: allow-untyped-calls
-
 import asyncio
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -13,10 +11,10 @@ from verl.workers.rollout.base import BaseRollout
 from verl.workers.rollout.replica import RolloutReplica, TokenOutput
 from verl.workers.rollout.utils import qwen2_5_vl_dedup_image_tokens
 
-from ocr_train.answers import decode, stop_ids
 from ocr_train.data.passes import Room, Row, fill_passes
 from ocr_train.models.loading import auto_class, load_processor
 from ocr_train.models.registry import family_of_processor
+from ocr_train.models.responses import decode, stop_ids
 
 _WAIT_FOR_MORE_SECONDS = 0.1
 _BATCH = Room(tokens=4096, image_tokens=4096, is_padded=True)

@@ -1,7 +1,5 @@
 """Computes what the cache lacks of the reference's log-probabilities, with the trainer's own untrained model."""
 
-# mypy: allow-untyped-calls
-
 import os
 import time
 from collections.abc import Iterator
@@ -20,8 +18,8 @@ from verl.utils.checkpoint.checkpoint_manager import find_latest_ckpt_path
 from ocr_schema import OcrError
 from ocr_train.data.augmentation import Visit
 from ocr_train.data.reference_cache import LogProbs, ReferenceCache, model_hashes, pin_reference
+from ocr_train.installation import installed_version
 from ocr_train.verl_ext.dpo.losses import answer_log_probs
-from ocr_train.versions import installed_version
 
 _BATCHES_BETWEEN_SAVES = 50
 # The keys that change a row's tokens, or the numbers that the same weights give them.

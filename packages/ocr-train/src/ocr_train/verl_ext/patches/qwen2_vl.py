@@ -4,8 +4,6 @@ For such a batch VERL 0.9.1 runs the vision tower on a blank image, and takes th
 longer is in transformers 5. A text-only row gets there, and so does the padding that replaces a failed rollout.
 """
 
-# mypy: allow-untyped-calls
-
 from types import SimpleNamespace
 from typing import Any
 

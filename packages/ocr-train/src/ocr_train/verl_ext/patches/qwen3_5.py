@@ -4,8 +4,6 @@ transformers' own function swallows any keyword. VERL 0.9.1 therefore believes t
 each row would start from the state of the one before.
 """
 
-# mypy: allow-untyped-calls
-
 from typing import Any
 
 from verl.models.transformers import qwen3_5

@@ -1,7 +1,5 @@
 """Fills the passes that would hold one row, up to what the longest allowed row needs."""
 
-# mypy: allow-untyped-calls
-
 from typing import Any
 
 import torch

@@ -1,7 +1,5 @@
 """The same arithmetic for two layers of a vision tower, with fewer kernels and fewer tensors kept."""
 
-# mypy: allow-untyped-calls
-
 from functools import partial
 from typing import Any
 

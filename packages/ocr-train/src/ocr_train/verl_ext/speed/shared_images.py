@@ -1,7 +1,5 @@
 """Encodes each distinct image once: for a pass that trains the tower, and else for as long as its weights stay."""
 
-# mypy: allow-untyped-calls
-
 import secrets
 from contextlib import nullcontext
 from functools import cache

@@ -1,7 +1,5 @@
 """Computes the output layer only where it predicts an answer's token. Elsewhere, VERL gets zeros that no loss reads."""
 
-# mypy: allow-untyped-calls
-
 from typing import Any
 
 import torch

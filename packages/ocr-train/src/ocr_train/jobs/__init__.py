@@ -1,1 +1,0 @@
-"""What a submitted job does on its nodes."""

@@ -1,1 +1,0 @@
-"""Render a run as a job for a scheduler, and hand it to that scheduler's own client."""
