@@ -104,8 +104,9 @@ def types(session: nox.Session) -> None:
 @nox.parametrize("package", EACH_PACKAGE)
 def tests(session: nox.Session, package: str) -> None:
     """Test one package with only the dependencies that it declares."""
-    sync(session, f"--package={package}", "--group=test", *["--extra=heic"] * (package == "ocr-data"))
-    session.run("pytest", "-q", *ON_TWO_CORES * (package == "ocr-data"), f"packages/{package}", *session.posargs)
+    extras, options = (["--extra=heic"], ON_TWO_CORES) if package == "ocr-data" else ([], ())
+    sync(session, f"--package={package}", "--group=test", *extras)
+    session.run("pytest", "-q", *options, f"packages/{package}", *session.posargs)
 
 
 @nox.session
@@ -144,6 +145,13 @@ def conformance(session: nox.Session) -> None:
     session.run("pytest", "-q", "conformance", *session.posargs, env={"PYTHONPATH": own_model(session)})
 
 
+@nox.session
+def site(session: nox.Session) -> None:
+    """Build the manual into site/, and fail on a broken link."""
+    sync(session, "--only-group=docs")
+    session.run("zensical", "build", "--strict", "--clean")
+
+
 @nox.session(default=False)
 def makers(session: nox.Session) -> None:
     """Hold the profiles against the makers' own clients and parsers."""
@@ -156,14 +164,13 @@ def makers(session: nox.Session) -> None:
 
 @nox.session(default=False)
 def integration(session: nox.Session) -> None:
-    """Run the slow tests: more VERL starts, real weights, TRL, Ray, Slurm, an S3 server, a browser and installs."""
+    """Run the slow tests: more VERL starts, real weights, TRL, Ray, Slurm, an S3 server, browsers and installs."""
     sync(session, *EVERYTHING, "--group=test", "--group=integration")
-    servers = Path(session.cache_dir, "servers").resolve()
-    if not shutil.which("weed") and not (servers / "bin/weed").exists() and shutil.which("micromamba"):
-        session.run_install(
-            "micromamba", "create", "-qy", f"--prefix={servers}", "-c", "conda-forge", "seaweedfs", external=True
-        )
-    path = os.pathsep.join([os.environ["PATH"], str(servers / "bin")])
+    programs = Path(session.cache_dir, "programs").resolve()
+    path = os.pathsep.join([os.environ["PATH"], str(programs / "bin")])
+    if shutil.which("micromamba") and not all(shutil.which(name, path=path) for name in ("weed", "geckodriver")):
+        create = "micromamba", "create", "-qy", f"--prefix={programs}", "-c", "conda-forge"
+        session.run_install(*create, "seaweedfs", "geckodriver", external=True)
     # The tools that an export must load in. Each is kept in a folder, for the tests' own subprocesses.
     old, docling = (Path(session.cache_dir, name).resolve() for name in ("transformers-4", "docling"))
     session.install("--no-deps", f"--target={old}", "transformers==4.57.6", "huggingface-hub==0.36.2")
@@ -216,7 +223,7 @@ def docs(session: nox.Session) -> None:
     """Write the reference pages and JSON Schemas from the config models, and add to the promised surface."""
     sync(session, "--all-packages")
     session.run("python", "docs/generate.py")
-    session.run("python", "tests/promises/surface.py")
+    session.run("python", "tests/compatibility/surface.py")
 
 
 @nox.session(default=False)
@@ -261,7 +268,8 @@ def installed(session: nox.Session, origin: str) -> None:
     with tempfile.TemporaryDirectory() as elsewhere:
         examples = shutil.copytree("examples", f"{elsewhere}/examples")
         with session.chdir(elsewhere):
-            session.install(*(f"{name}{'[cpu]' * (name == 'ocr-train')} @ {place}" for name, place in places.items()))
+            extras = {"ocr-train": "[cpu]"}
+            session.install(*(f"{name}{extras.get(name, '')} @ {place}" for name, place in places.items()))
             session.run("python", f"{examples}/demo.py", *session.posargs)
 
 

@@ -50,7 +50,6 @@ def kinds(findings):
         ("regions", {"rotation": 45}, "bad_rotation"),
         ("regions", {"document_id": "doc:gone"}, "missing_page"),
         ("documents", {"num_pages": 2}, "wrong_page_count"),
-        ("assets", {"width": 1}, "missing_asset"),
         ("assets", {"path": "gone.png"}, "missing_image"),
     ],
 )
@@ -58,6 +57,12 @@ def test_a_fault_in_the_store_is_named(source, table, changes, kind):
     assert ocr_data.validate_canonical("S", workers=INLINE).ok
     edit_first_row(Source.open(source.path / "canonical", "S").files(table)[0], **changes)
     assert set(ocr_data.validate_canonical("S", workers=INLINE).problems) == {"changed_file", kind}
+
+
+def test_an_asset_of_another_size_fits_neither_its_page_nor_its_file(source):
+    edit_first_row(Source.open(source.path / "canonical", "S").files("assets")[0], width=1)
+    problems = ocr_data.validate_canonical("S", workers=INLINE).problems
+    assert set(problems) == {"changed_file", "missing_asset", "needs_new_export"}
 
 
 def test_faults_in_the_stores_files_are_named(source):

@@ -255,3 +255,9 @@ def test_images_that_failed_are_tried_again_in_their_new_folder(root):
         root.build()
     root.export(source_image_root="sources/S/moved")
     assert root.build().view.manifest.split_counts == {"train": 6}
+
+
+def test_record_ids_are_those_that_users_already_store(root):
+    root.add("paper_001", [root.block(str(number)) for number in range(4)])
+    root.export(dataset_name="Demo")
+    assert root.table("text", "Demo")["record_id"][3] == "text:Demo:region_Demo_c10502a101aba686_0000_0003"

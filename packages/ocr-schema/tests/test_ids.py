@@ -1,11 +1,10 @@
 from hashlib import sha256
 
-import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ocr_schema import ids, tables
+from ocr_schema import ids
 from ocr_schema.configs.rows import SplitPolicy
 
 
@@ -13,8 +12,6 @@ def test_ids_are_those_that_users_already_store():
     document = ids.document_id("Demo", "paper_001")
     page = ids.page_id(document, 0)
     assert (document, page) == ("doc:Demo:c10502a101aba686", "page:Demo:c10502a101aba686:0000")
-    records = tables.record_ids("text", "Demo", tables.region_ids(pa.array([page]), pa.array([3])))
-    assert records.to_pylist() == ["text:Demo:region_Demo_c10502a101aba686_0000_0003"]
     assert ids.split_position(42, document) == pytest.approx(0.13533, abs=5e-6)
 
 

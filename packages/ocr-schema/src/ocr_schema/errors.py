@@ -1,5 +1,7 @@
 """Errors for users. Each message is complete: it names the file, the place and the remedy."""
 
+from pathlib import Path
+
 
 class OcrError(Exception):
     """The root of every error that the toolkit raises on purpose."""
@@ -27,3 +29,10 @@ class SampleError(DataError):
 
 class UnreadableImageError(SampleError):
     """A sample's image is missing, or may not be read."""
+
+
+def refuse_newer(place: str | Path, version: int, newest: int) -> None:
+    if version > newest:
+        raise StoreError(
+            f"{place} has format version {version}, and this release reads up to {newest}. Upgrade the toolkit."
+        )

@@ -7,7 +7,7 @@ from pydantic import SerializerFunctionWrapHandler, ValidationError, model_seria
 from pydantic_core import from_json
 
 from ocr_schema.configs.closed_model import ClosedModel
-from ocr_schema.errors import StoreError
+from ocr_schema.errors import StoreError, refuse_newer
 
 __all__ = ["Stored", "Teacher", "WithTeachers", "parse_stored", "read_stored", "refuse_newer"]
 
@@ -41,13 +41,6 @@ class WithTeachers(ClosedModel):
 
 
 _Stored = TypeVar("_Stored", bound=Stored)
-
-
-def refuse_newer(place: str | Path, version: int, newest: int) -> None:
-    if version > newest:
-        raise StoreError(
-            f"{place} has format version {version}, and this release reads up to {newest}. Upgrade the toolkit."
-        )
 
 
 def read_stored(model: type[_Stored], path: Path, *, remedy: str) -> _Stored:

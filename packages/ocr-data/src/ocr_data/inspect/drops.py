@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from ocr_schema import Source, View
 
@@ -52,7 +53,12 @@ def _drops(source_name: str | None, counts: Mapping[str, int], files: Sequence[P
     for path in filter(Path.exists, files[:_FILES_READ]):
         with path.open("rb") as lines:
             for reject in map(json.loads, islice(lines, _LINES_READ)):
-                name = reject.get("canonical_record_id") or reject.get("sample_id")
-                examples[reject["reason"]].append((name, reject.get("detail") or ""))
+                examples[reject["reason"]].append(_example(reject))
     folder = files[0].parent if files else None
     return [Drop(source_name, reason, count, examples[reason][:_EXAMPLES], folder) for reason, count in counts.items()]
+
+
+def _example(reject: Mapping[str, Any]) -> tuple[str, str]:
+    place = [f"{key} {reject[key]}" for key in ("image", "page_index", "block") if reject.get(key) is not None]
+    description = ", ".join(filter(None, [*place, reject.get("detail")]))
+    return reject.get("canonical_record_id") or reject.get("sample_id", ""), description

@@ -13,9 +13,8 @@ from ruamel.yaml.events import AliasEvent, CollectionEndEvent, CollectionStartEv
 from ruamel.yaml.nodes import MappingNode, SequenceNode
 from ruamel.yaml.reader import ReaderError
 
-from ocr_schema.errors import ConfigError
+from ocr_schema.errors import ConfigError, refuse_newer
 from ocr_schema.roots import DataRoots
-from ocr_schema.stored import refuse_newer
 
 CONFIG_VERSION = 1
 """The newest `format_version` that a config may declare. One that declares none is of version 1."""

@@ -22,7 +22,6 @@ from .redrawn import needs_new_export as needs_new_export
 from .redrawn import redrawn_pixels as redrawn_pixels
 from .row_image import PAGES as PAGES
 from .row_image import ImageFinder as ImageFinder
-from .row_image import PageCut as PageCut
 from .row_image import RowImage as RowImage
 from .shapes import MAX_ASPECT_RATIO as MAX_ASPECT_RATIO
 from .shapes import CropRule as CropRule
@@ -31,4 +30,5 @@ from .shapes import Points as Points
 from .shapes import Size as Size
 from .shapes import breaks_the_processor as breaks_the_processor
 from .shapes import straightened_size as straightened_size
+from .stored_cut import PageCut as PageCut
 from .text_layer import TextLayer as TextLayer

@@ -13,8 +13,8 @@ from ocr_schema.errors import UnreadableImageError
 from ocr_schema.images.crops import cut_and_encode, shaped_cut
 from ocr_schema.images.decode import PageDecoder, Pixels, file_version
 from ocr_schema.images.headers import PageImage
-from ocr_schema.images.row_image import PageCut
 from ocr_schema.images.shapes import CropRule, Cut
+from ocr_schema.images.stored_cut import PageCut
 
 _RULE = TypeAdapter(CropRule)
 _PDFIUM = threading.Lock()  # two threads in it crash the process

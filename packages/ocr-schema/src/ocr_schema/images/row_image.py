@@ -5,9 +5,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from io import BytesIO
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from ocr_schema.errors import ConfigError, UnreadableImageError
+from ocr_schema.images.stored_cut import PageCut
 
 if TYPE_CHECKING:
     from PIL import Image
@@ -15,25 +16,6 @@ if TYPE_CHECKING:
 PAGES = "pages"
 """A row names its page as `pages/<source>/<root>/<path>`, which is where a copy of the view keeps it."""
 _REMEDY = "Build the view again with --overwrite, or copy it here with `ocr-data sync`."
-
-
-class PageCut(NamedTuple):
-    """A row's image in a view that stores no crops: its page as it was exported, and how to cut that."""
-
-    page: str
-    pdf_page: int | None
-    width: int
-    height: int
-    orientation: int
-    size_bytes: int
-    checksum: str
-    left: int
-    top: int
-    right: int
-    bottom: int
-    angle: int
-    rule: str
-    """A `CropRule`, as JSON. For a region that is no upright box, a JSON list of that text, its outline and corners."""
 
 
 @dataclass(frozen=True)

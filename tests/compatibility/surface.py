@@ -1,18 +1,15 @@
-"""List what must keep working: the public surface, and what each package lends its siblings. Run it to record both."""
+"""List what must keep working: the public surface. Run this file to record an addition."""
 
-import ast
 import dataclasses
 import dis
 import importlib
 import inspect
 import json
-import pkgutil
 import re
 import sys
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Iterator
 from functools import cached_property
-from importlib.metadata import entry_points, version
+from importlib.metadata import entry_points
 from pathlib import Path
 from typing import get_args
 
@@ -20,16 +17,41 @@ import typer.main
 from pydantic import BaseModel
 
 SNAPSHOT = Path(__file__).with_suffix(".json")
-LENT_SNAPSHOT = SNAPSHOT.with_name("lent.json")
+
 PACKAGES = Path(__file__).parents[2] / "packages"
 REFERENCE = Path(__file__).parents[2] / "docs/reference"
 MODULES = [
-    *("ocr_ckpt", "ocr_data", "ocr_rewards", "ocr_schema", "ocr_train", "ocr_schema.ids", "ocr_schema.tables"),
-    *(
-        f"ocr_rewards.{name}"
-        for name in ("evaluation", "formats", "formats.layout", "formats.table", "probes", "trl", "verl")
-    ),
+    "ocr_ckpt",
+    "ocr_data",
+    "ocr_rewards",
+    "ocr_rewards.evaluation",
+    "ocr_rewards.formats",
+    "ocr_rewards.formats.layout",
+    "ocr_rewards.formats.table",
+    "ocr_rewards.probes",
+    "ocr_rewards.trl",
+    "ocr_rewards.verl",
+    "ocr_schema",
+    "ocr_schema.ids",
+    "ocr_schema.tables",
+    "ocr_train",
 ]
+SHARED_MODULES = [
+    "ocr_schema.configs",
+    "ocr_schema.disk",
+    "ocr_schema.images",
+    "ocr_schema.manifests",
+    "ocr_schema.parsed",
+    "ocr_schema.profiles",
+    "ocr_schema.progress",
+    "ocr_schema.source",
+    "ocr_schema.stored",
+    "ocr_schema.tasks",
+    "ocr_schema.terminal",
+    "ocr_schema.view",
+    "ocr_schema.vocabulary",
+]
+"""As public as the others, but mostly of use to the packages themselves."""
 PROGRAMS = {"ocr-ckpt": "ocr_ckpt.cli", "ocr-data": "ocr_data.cli", "ocr-train": "ocr_train.cli"}
 REQUIRED = "!"
 
@@ -42,9 +64,7 @@ def current_surface() -> Surface:
     from ocr_schema import Profile
     from ocr_schema.configs.source import CONFIG_TYPES
     from ocr_train.settings import RUN_TYPES
-    from ocr_train.settings.fields import Env
     from ocr_train.settings.recipes import load_recipe, recipe_names
-    from ocr_train.settings.run import marks_of
 
     surface = {"rewards": sorted(PROFILES), "defaults of a profile": list(_fields(Profile))}
     surface |= {f"defaults of source {adapter}": list(_fields(model)) for adapter, model in CONFIG_TYPES.items()}
@@ -52,13 +72,13 @@ def current_surface() -> Surface:
         script.name for script in entry_points(group="console_scripts") if script.module in PROGRAMS.values()
     )
     surface["variables"] = _documented_variables()
-    for module in map(importlib.import_module, MODULES):
+    for module in map(importlib.import_module, MODULES + SHARED_MODULES):
         for name in module.__all__:
             surface |= _of_object(f"{module.__name__}.{name}", getattr(module, name))
     for program, module in PROGRAMS.items():
         surface |= _of_command(program, typer.main.get_command(importlib.import_module(module).app))
     for method, run_type in RUN_TYPES.items():
-        variables = (name for env in marks_of(run_type, Env).values() for name in (env.name, env.alias))
+        variables = (name for env in run_type.variables().values() for name in (env.name, env.alias))
         surface[f"variables of {method}"] = sorted(filter(None, variables))
         for recipe in recipe_names(method):
             settings = load_recipe(method, "npu", recipe).settings
@@ -78,43 +98,6 @@ def _documented_variables() -> list[str]:
     manual = "".join(page.read_text() for page in REFERENCE.parent.rglob("*.md"))
     source = "".join(file.read_text() for file in PACKAGES.glob("*/src/**/*.py"))
     return sorted({name for name in re.findall(r"\bOCR_[A-Z_]+", manual) if f'"{name}"' in source})
-
-
-def promised_loans() -> Surface:
-    """A sibling accepts one minor version, so what an earlier one lent may go."""
-    recorded = json.loads(LENT_SNAPSHOT.read_text())
-    return {name: terms for name, terms in recorded.items() if name.startswith(_series(name.split()[1]))}
-
-
-def current_loans(promised: Iterable[str]) -> Surface:
-    """Describe the private names that siblings import, and those that their earlier releases did."""
-    names = {name.split()[1] for name in promised}
-    for file in PACKAGES.glob("*/src/**/*.py"):
-        own = file.relative_to(PACKAGES).parts[2]
-        for node in ast.walk(tree := ast.parse(file.read_bytes())):
-            is_ours = isinstance(node, ast.ImportFrom) and (node.module or "").startswith("ocr_")
-            if is_ours and not node.module.startswith(own):
-                names |= _borrowed(node.module, [alias.name for alias in node.names], tree)
-    surface = {}
-    for name in sorted(names, reverse=True):  # a class comes after its methods, and describes them best
-        with suppress(AttributeError, ImportError):  # `breaks` reports what is gone
-            surface |= _of_object(f"{_series(name)}{name}", pkgutil.resolve_name(name))
-    return surface
-
-
-def _borrowed(module: str, imported: list[str], tree: ast.AST) -> set[str]:
-    """Name what an import takes that is not public, also through a public module such as `ids`."""
-    public = importlib.import_module(module).__all__ if module in MODULES else ()
-    names = {f"{module}.{name}" for name in imported if name not in public}
-    for name in (name for name in imported if f"{module}.{name}" in MODULES):
-        used = (node for node in ast.walk(tree) if isinstance(node, ast.Attribute))
-        attributes = [node.attr for node in used if isinstance(node.value, ast.Name) and node.value.id == name]
-        names |= _borrowed(f"{module}.{name}", attributes, tree)
-    return names
-
-
-def _series(name: str) -> str:
-    return "{}.{} ".format(*version(name.partition(".")[0]).split("."))
 
 
 def breaks(promised: Surface, current: Surface) -> list[str]:
@@ -162,7 +145,7 @@ def _fields(model: type[BaseModel], prefix: str = "", outer: tuple[type, ...] = 
     """Yield each field with its default, and those of the models within."""
     for name, field in model.model_fields.items():
         # A stored format's version may rise.
-        yield f"{prefix}.{name}{_default(field.default) * (name != 'format_version')}"
+        yield f"{prefix}.{name}" + ("" if name == "format_version" else _default(field.default))
         for inner in dict.fromkeys(_models_in(field.annotation)):
             if inner not in outer:
                 yield from _fields(inner, f"{prefix}.{name}", (*outer, model))
@@ -196,7 +179,7 @@ def _default(value: object) -> str:
 def _of_command(name: str, command: object) -> Surface:
     terms = []
     for position, parameter in enumerate(own for own in command.params if own.param_type_name == "argument"):
-        terms.append(f"{position}:argument" + REQUIRED * parameter.required)
+        terms.append(f"{position}:argument" + (REQUIRED if parameter.required else ""))
     for option in (own for own in command.params if own.param_type_name == "option"):
         ending = REQUIRED if option.required else _default(option.default)
         terms += [flag + ending for flag in (*option.opts, *option.secondary_opts)]
@@ -220,13 +203,9 @@ def _keys(described: object, definitions: dict, prefix: str = "") -> Iterator[st
             yield from _keys(value, definitions, f"{prefix}{key}.")
 
 
-def _record(snapshot: Path, promised: Surface, current: Surface) -> None:
-    if found := breaks(promised, current):
-        sys.exit("\n".join([f"This would break what {snapshot.name} promises:", *found]))
-    lines = (f"{json.dumps(name)}: {json.dumps(terms)}" for name, terms in sorted(current.items()))
-    snapshot.write_text("{\n" + ",\n".join(lines) + "\n}\n")
-
-
 if __name__ == "__main__":
-    _record(SNAPSHOT, json.loads(SNAPSHOT.read_text()), current_surface())
-    _record(LENT_SNAPSHOT, promised_loans(), current_loans(promised_loans()))
+    current = current_surface()
+    if found := breaks(json.loads(SNAPSHOT.read_text()), current):
+        sys.exit("\n".join([f"This would break what {SNAPSHOT.name} promises:", *found]))
+    lines = (f"{json.dumps(name)}: {json.dumps(terms)}" for name, terms in sorted(current.items()))
+    SNAPSHOT.write_text("{\n" + ",\n".join(lines) + "\n}\n")
