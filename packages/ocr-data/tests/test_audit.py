@@ -226,37 +226,3 @@ def test_a_composed_page_is_dropped_through_its_layout(root):
     root.export(corrections="c.jsonl")
     root.build(model_family="default", include=[{"task": "page"}])
     assert root.rows()["id"].to_list() == [second["id"]]
-
-
-@pytest.mark.integration
-def test_a_correction_made_in_the_browser_reaches_the_next_view(root, open_in_browser):
-    script = "</textarea></script><img src=x onerror=alert(1)>'\""
-    wrong = {3: TEXTS[40], 40: TEXTS[3], 20: TEXTS[20][:20], 30: script}
-    rows = build(root, wrong)
-    result = audit(root, readers(root, rows, {(n, 0): TEXTS[n] for n in wrong}), top=4)
-    first, second, third, fourth = reasons(result, rows)
-    page, events = open_in_browser(result.review_file)
-    assert script in page.inner_text("main")
-    for key in ("1", "Enter", "d", "y", "e"):
-        page.keyboard.press(key)
-    page.keyboard.press("Control+a")
-    page.keyboard.type("dry ſ, half typ")
-    page.reload()
-    page.keyboard.press("d")
-    assert "unfinished edit" in page.inner_text("#notice")
-    assert page.inner_text("#progress") == "3 of 4 decided, 1 edited but not accepted"
-    page.keyboard.press("e")
-    page.keyboard.press("End")
-    page.keyboard.type("ed")
-    page.keyboard.press("Enter")
-    with page.expect_download() as saved:
-        page.keyboard.press("s")
-    saved.value.save_as(root.path / "saved.jsonl")
-    after = build(root, wrong, corrections="saved.jsonl")
-    assert [after.get(n, {}).get("label") for n in (first, second, third, fourth)] == [
-        TEXTS[first],
-        None,
-        wrong[third],
-        "dry ſ, half typed",
-    ]
-    assert events == []

@@ -2,6 +2,7 @@
 
 import json
 import re
+from itertools import pairwise
 
 import lxml.html
 import pytest
@@ -97,6 +98,11 @@ def test_a_page_keeps_its_numbers_lines_cells_and_private_characters():
     assert page.xpath("//pre")[0].text_content().strip() == "xcode"
 
 
+def test_a_row_of_dashes_too_deep_for_markdown_loses_nothing():
+    page = "- " * 80 + "cut here\n\nthe end"
+    assert drawn(page, "page").text_content() == page
+
+
 def test_an_otsl_answer_and_a_table_that_is_cut_off_are_drawn():
     row = {"extra_info": {"reward_profile": "table_teds_v1"}, "target_format": "table_html_v1", "label": "", "task": ""}
     for answer in ("<fcel>a<lcel><nl>", '<table><tr><td colspan="2">a'):
@@ -157,4 +163,4 @@ def test_the_numbers_of_boxes_in_one_place_do_not_cover_each_other(left):
     placed = place_boxes([LayoutBox(left, 995, 1000, 1000, "text")] * 8, Picture("", 100, 100), {})
     rights = sorted(box.tag[0] for box in placed)
     assert all(40 <= right <= 1000 for right in rights)
-    assert all(later - earlier >= 40 for earlier, later in zip(rights, rights[1:], strict=False))
+    assert all(later - earlier >= 40 for earlier, later in pairwise(rights))

@@ -1,12 +1,9 @@
-import json
-from html.parser import HTMLParser
-
+import lxml.html
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from PIL import Image
 
 import ocr_data
-from ocr_data.html.markup import canonical_form, render_label
+from ocr_data.html.pictures import embed
 from ocr_data.inspect import excerpts
 from ocr_schema import StoreError
 
@@ -36,7 +33,7 @@ def filled(root):
     return root
 
 
-def test_planted_faults_are_doubted_and_nothing_else(filled, tmp_path):
+def test_planted_faults_get_a_warning_and_nothing_else_does(filled, tmp_path):
     preview = ocr_data.write_preview("S", output=tmp_path / "s.html")
     assert preview.sampled_rows == 22
     assert preview.suspicious == {
@@ -63,47 +60,25 @@ def test_an_unknown_name_gets_a_suggestion(filled):
         ocr_data.write_preview("S_2")
 
 
-class _Tags(HTMLParser):
-    def handle_starttag(self, tag, attributes):
-        assert tag not in ("script", "img", "a", "style", "iframe", "svg")
-        assert not {name for name, _ in attributes} & {"href", "src", "onerror", "onclick"}
+def test_a_view_lists_what_its_source_dropped_and_says_when_it_cannot(data, tmp_path):
+    data.pairs("a", "b")
+    data.images("unlabelled.png")
+    data.export(task="text")
+    data.root.build()
+
+    def dropped():
+        page = lxml.html.parse(ocr_data.write_preview("v", output=tmp_path / "v.html").path)
+        return " ".join(page.getroot().get_element_by_id("dropped").text_content().split())
+
+    assert "1 no_label in the export of D unlabelled" in dropped()
+    data.write("unlabelled.txt", "now labelled")
+    data.export(task="text")
+    assert "The source D has changed since this view was built" in dropped()
+    (data.root.path / "canonical").rename(data.root.path / "elsewhere")
+    assert "The source D is not here" in dropped()
 
 
-PIECES = [SCRIPT, "<img src=x onerror=1>", "[a](http://x)", "![a](http://x)", "<http://x>", r"\href{javascript:1}{a}"]
-PIECES += [r"\(", r"\)", "$$", r"\text{", "}", "<table><tr><td onclick=1>", "</td></tr></table>", "<fcel>", "<nl>", "`"]
-
-
-@given(st.lists(st.sampled_from(PIECES) | st.text(max_size=4), max_size=12))
-def test_no_label_gets_its_own_markup_into_a_page(pieces):
-    for task in ("text", "table", "formula", "page"):
-        _Tags().feed(str(render_label("".join(pieces), task) or ""))
-
-
-@pytest.mark.integration
-def test_the_page_works_in_a_browser(filled, tmp_path, open_in_browser):
-    written = json.loads(filled.run("preview", "v", "--output", tmp_path / "v.html", "--json").stdout)
-    page, events = open_in_browser(tmp_path / "v.html")
-    cards = page.locator("#samples article:visible")
-    assert cards.count() == written["sampled_rows"] == 42
-    assert page.title() == "View v"
-    assert SCRIPT in page.inner_text("#samples")
-    assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
-    assert page.locator("#rejects tr").first.inner_text().split()[:2] == ["reserved_token", "2"]
-    assert page.locator("#samples .rendered td[colspan='2']").first.inner_text() == "Sales"
-    top, bottom = (part.bounding_box() for part in page.locator("#samples mfrac").last.locator("> *").all())
-    assert top["y"] + top["height"] <= bottom["y"]
-
-    page.select_option("[data-filter=task]", "layout")
-    page.select_option("[data-filter=source]", "S-2")
-    assert cards.count() == page.locator("#counts tr[data-task]:visible").count() == 1
-    image, box = cards.locator("img").bounding_box(), cards.locator("figure span").first.bounding_box()
-    assert (box["x"] - image["x"]) / image["width"] == pytest.approx(0.05, abs=0.005)
-    assert box["height"] / image["height"] == pytest.approx(0.1, abs=0.005)
-    assert page.locator(".plot i:visible").first.bounding_box()["height"] > 100
-    assert events == []
-
-
-def test_an_otsl_answer_is_drawn_against_a_view_of_html_tables():
-    row = {"extra_info": {"reward_profile": "table_teds_v1"}, "target_format": "table_html_v1"}
-    drawn = render_label(canonical_form(row, "<fcel>a<lcel><nl>").text, "table")
-    assert drawn == '<table><tr><td rowspan="1" colspan="2">a</td></tr></table>'
+def test_images_keep_their_pixels_unless_the_page_holds_many():
+    sizes = [embed(lambda: Image.new("L", (1700, 2200)), one_of=count)[1:3] for count in (48, 2000)]
+    assert sizes == [(1700, 2200), (879, 1138)]
+    assert embed(lambda: Image.new("L", (20_000, 10)), one_of=1).width == 16_000

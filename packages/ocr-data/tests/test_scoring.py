@@ -1,14 +1,15 @@
+import itertools
 import json
 
+import lxml.html
 import polars as pl
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from ocr_data import Workers, score_predictions
 from ocr_data.predictions import Prediction, read_predictions
 from ocr_data.scoring import score
-from ocr_data.scoring.difference import differences
+from ocr_rewards.evaluation import score_answer
+from ocr_rewards.evaluation.explanation import run_checks
 from ocr_schema import OcrError, View
 
 TABLE = "<table><tr><td>a</td><td>b</td></tr></table>"
@@ -108,33 +109,60 @@ def test_a_file_that_cannot_be_read_says_where_and_why(tmp_path, content, messag
         read_predictions(tmp_path / "p")
 
 
-@given(*[st.text("ab <>\\字\n", max_size=30)] * 2)
-def test_a_difference_spells_both_texts(truth, prediction):
-    stretches = differences(truth, prediction)
-    assert "".join(text for kind, text in stretches if kind != "extra") == truth
-    assert "".join(text for kind, text in stretches if kind != "missing") == prediction
+def cards(scoring, section="worst"):
+    return lxml.html.parse(scoring.report_file).xpath(f"//section[@id='{section}']/article")
 
 
-@pytest.fixture
-def report(rows, tmp_path):
+def texts(element, path):
+    return [" ".join(found.text_content().split()) for found in element.xpath(path)]
+
+
+def test_the_report_holds_only_the_wrong_rows_and_an_answer_stays_text(rows, tmp_path):
     lines = answers(rows)
     lines[0]["prediction"], lines[-1]["prediction"] = HOSTILE, f"<fcel>{HOSTILE}<fcel>b<nl>"
-    return score_predictions("v", write(tmp_path / "p.jsonl", lines)).report_file
-
-
-def test_the_report_holds_only_the_wrong_rows_and_an_answer_stays_text(report):
-    page = report.read_text()
+    scoring = score_predictions("v", write(tmp_path / "p.jsonl", lines))
+    page = scoring.report_file.read_text()
     assert (page.count("<article"), page.count("<img"), page.count("<script")) == (2, 2, 1)
-    assert "<del>abcd</del>" in page
+    assert sorted(texts(card, ".//mark") for card in cards(scoring)) == [["a", HOSTILE], ["abcd", HOSTILE]]
 
 
-@pytest.mark.integration
-def test_the_report_works_offline_in_a_browser(report, open_in_browser):
-    page, events = open_in_browser(report)
-    assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True, True]
-    page.select_option("[data-filter=task]", "text")
-    assert page.locator("article:visible .difference ins").all_text_contents() == [HOSTILE]
-    assert (page.title(), events) == ("Scores on v", [])
+def test_a_section_counts_all_its_rows_and_its_arrows_are_of_mean_scores(rows, tmp_path):
+    def sampled(name, *lengths):
+        lines = [
+            line | {"sample": at} for at, n in enumerate(lengths) for line in answers(rows[:4], lambda t, n=n: t[:n])
+        ]
+        return write(tmp_path / name, lines)
+
+    scoring = score_predictions("v", sampled("new", 0, 4, 4, 4), baseline=sampled("old", 2, 2, 2, 1), worst=4)
+    (card,) = cards(scoring, "wins")
+    assert texts(card, "../h2") == ["Wins Rows that score above the baseline: 4. Shown: 1."]
+    assert texts(card, ".//h3") == ["0.438 → 0.750"]
+    assert texts(card, ".//h4")[2:] == [
+        "Baseline: sample 3, the lowest of 4, scores 0.250",
+        "Prediction: sample 1, the highest of 4, scores 1.000",
+    ]
+
+
+def test_reasoning_is_not_marked_and_an_error_that_no_drawing_shows_opens_the_source(root, tmp_path):
+    root.add("a", [root.block("one two three")])
+    root.export()
+    root.build(stage="rlvr")
+    lines = answers(root.rows().to_dicts(), lambda label: "<think>Hm.</think>" + label.replace(" ", "\n", 1))
+    (card,) = cards(score_predictions("v", write(tmp_path / "p.jsonl", lines)))
+    assert (texts(card, ".//mark"), len(card.xpath("details[@open]"))) == ([], 1)
+
+
+def test_the_failed_checks_are_those_that_the_reward_counted(data, samples):
+    data.export("olmocr-bench", source_path=str(samples / "olmocr-bench"))
+    all_held_out = {"train_ratio": 0, "val_ratio": 0, "test_ratio": 1}
+    data.root.build(stage="rlvr", model_family="default", include=[{"task": "page"}], split_policy=all_held_out)
+    outputs = sorted((samples / "olmocr-bench/olmocr_pipeline").rglob("*.md"))
+    rows = data.root.rows(split="test").to_dicts()
+    for row, answer in itertools.product(rows, ["", *(path.read_text() for path in outputs)]):
+        verdicts = run_checks(row, answer)
+        fails_baseline = any(check["type"] == "baseline" and not passes for check, passes in verdicts)
+        expected = 0 if fails_baseline else sum(passes for _, passes in verdicts) / len(verdicts)
+        assert score_answer(row, answer).score == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(

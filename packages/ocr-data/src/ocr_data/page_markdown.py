@@ -13,5 +13,8 @@ class Formula(NamedTuple):
 
 def without_delimiters(formula: str) -> Formula:
     """Read a formula as `find_formulas` returns it. An environment is its own delimiter, and stays."""
-    width = 0 if formula.startswith("\\begin") else 2 if formula.startswith(("\\", "$$")) else 1
-    return Formula(formula[width : len(formula) - width].strip(), width == 1 or formula.startswith("\\("))
+    if formula.startswith("\\begin"):
+        return Formula(formula.strip(), is_inline=False)
+    if formula.startswith(("\\", "$$")):
+        return Formula(formula[2:-2].strip(), is_inline=formula.startswith("\\("))
+    return Formula(formula[1:-1].strip(), is_inline=True)

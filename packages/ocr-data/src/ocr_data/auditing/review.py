@@ -1,18 +1,19 @@
-"""The page on which a person keeps, corrects or drops each doubted label."""
+"""The page on which a person keeps, corrects or drops each flagged label."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
 import polars as pl
 
-from ocr_data.auditing.ledger import Doubted
+from ocr_data.auditing.index import FlaggedRow
 from ocr_data.canonical.corrections import FORMAT_VERSION, reviewed_label
 from ocr_data.canonical.part import Part, parts_of
-from ocr_data.errors import SampleError
-from ocr_data.html.page import thumbnail, write_page
+from ocr_data.html.difference import differences
+from ocr_data.html.page import write_page
+from ocr_data.html.pictures import embed
 from ocr_data.inspect.excerpts import view_image
-from ocr_data.scoring.difference import differences
 from ocr_rewards.formats.layout import scan_layout
 from ocr_schema import Source, View
 
@@ -41,18 +42,18 @@ class _Stored(NamedTuple):
 def reviewed_records(view: View) -> set[str]:
     decided = (part.scan("corrections").collect()["record_id"] for part in _parts(view))
     record_ids = {record_id for own in decided for record_id in own}
-    return record_ids | {
-        record_id.replace("layout", "page", 1) for record_id in record_ids if record_id.startswith("layout")
-    }
+    layouts = (record_id for record_id in record_ids if record_id.startswith("layout"))
+    return record_ids | {record_id.replace("layout", "page", 1) for record_id in layouts}
 
 
-def write_review(path: Path, view: View, rows: Sequence[Doubted]) -> None:
+def write_review(path: Path, view: View, rows: Sequence[FlaggedRow]) -> None:
     stored = dict(_stored_records(view, rows))
-    cards = {row.place: _card(row, view, stored) for row in sorted(rows, key=lambda row: row.place[2:])}
+    in_file_order = sorted(rows, key=lambda row: (row.place.shard, row.place.row_group))
+    cards = {row.place: _card(row, view, stored, len(rows)) for row in in_file_order}
     write_page(
         path,
         "review.html",
-        script="review.js",
+        "review.js",
         title=f"Review of {view.manifest.name}",
         filters={},
         view=view.manifest.name,
@@ -69,7 +70,7 @@ def _parts(view: View) -> Iterator[Part]:
             yield from parts_of(Source.open(view.canonical_root, name))
 
 
-def _stored_records(view: View, rows: Sequence[Doubted]) -> Iterator[tuple[str, _Stored]]:
+def _stored_records(view: View, rows: Sequence[FlaggedRow]) -> Iterator[tuple[str, _Stored]]:
     """A decision is about the store's label, of which the view holds one model's spelling."""
     wanted = {row.place.record_id: row.place.record_id for row in rows}
     # A page that the view composed has no record but its layout's.
@@ -85,20 +86,17 @@ def _stored_records(view: View, rows: Sequence[Doubted]) -> Iterator[tuple[str, 
                 yield wanted[record["record_id"]], own  # a stored page comes after it, and wins
 
 
-def _card(row: Doubted, view: View, stored: dict[str, _Stored]) -> dict[str, Any]:
+def _card(row: FlaggedRow, view: View, stored: dict[str, _Stored], num_cards: int) -> dict[str, Any]:
     place, case = row.place, row.case
     record = stored.get(place.record_id) or _Stored(place.record_id, case.label, None)
     can_correct = not record.record_id.startswith("layout:")
     label = record.label_before if can_correct else case.label
-    try:
-        image, error = thumbnail(view_image(Path(place.shard), place.row_group, place.position, view.images)), None
-    except SampleError as cause:
-        image, error = None, str(cause)
+    open_image = partial(view_image, Path(place.shard), place.row_group, place.position, view.images)
     return {
         "row": row,
         "reasons": [REASONS[name] for name in row.reasons],
-        "image": image,
-        "image_error": error,
+        "id": place.id,
+        "picture": embed(open_image, one_of=num_cards),
         "boxes": scan_layout(case.label)[0] if case.task == "layout" else (),
         "label": label,
         "can_correct": can_correct,

@@ -9,10 +9,10 @@ import typer
 
 from ocr_data.cli import options
 from ocr_data.cli.output import print_figures, print_json, print_line
-from ocr_data.cli.progress import showing_progress
+from ocr_schema.progress import showing_progress
 
 if TYPE_CHECKING:
-    from ocr_data.scoring.score import Scoring
+    from ocr_data.scoring.result import Scoring
     from ocr_rewards.evaluation import Folding
 
 logger = logging.getLogger(__name__)
@@ -55,9 +55,14 @@ def score_predictions(
     if len(predictions) > 1 and (output or report):
         raise typer.BadParameter("Each of several gets its files beside it.", param_hint="--output and --report")
     with showing_progress() as on_progress:
-        shared: dict[str, Any] = {"baseline": baseline, "split": split, "worst": worst}
-        shared |= {"folding": _folding(fold or (), replace or ()), "roots": options.read_processing(config).roots()}
-        shared["workers"] = Workers(num_workers, on_progress=on_progress)
+        shared: dict[str, Any] = {
+            "baseline": baseline,
+            "split": split,
+            "worst": worst,
+            "folding": _folding(fold or (), replace or ()),
+            "roots": options.read_processing(config).roots(),
+            "workers": Workers(num_workers, on_progress=on_progress),
+        }
         if len(predictions) > 1:
             scorings = compare_predictions(view, predictions, **shared)
         else:
@@ -69,7 +74,7 @@ def score_predictions(
         _print_side_by_side(scorings)
     else:
         _print_scores(first)
-    have_gaps = [_warn_of_gaps(one, f"{name}: " * bool(others)) for name, one in scorings.items()]
+    have_gaps = [_warn_of_gaps(one, f"{name}: " if others else "") for name, one in scorings.items()]
     if require_all and any(have_gaps):
         raise typer.Exit(1)
 
@@ -80,9 +85,12 @@ def _folding(kinds: Sequence[str], replacements: Sequence[str]) -> "Folding":
     chosen = {kind.strip().lower() for given in kinds for kind in given.split(",")}
     if unknown := chosen - {"case", "width", "punctuation"}:
         raise typer.BadParameter(f"{min(unknown)!r} is not case, width or punctuation.", param_hint="--fold")
-    if faulty := [one for one in replacements if "=" not in one[1:]]:
-        raise typer.BadParameter(f"{faulty[0]!r} is not OLD=NEW, such as ſ=s.", param_hint="--replace")
-    pairs = {one[: one.index("=", 1)]: one[one.index("=", 1) + 1 :] for one in replacements}
+    pairs = {}
+    for replacement in replacements:
+        sign = replacement.find("=", 1)  # OLD may itself be "="
+        if sign < 0:
+            raise typer.BadParameter(f"{replacement!r} is not OLD=NEW, such as ſ=s.", param_hint="--replace")
+        pairs[replacement[:sign]] = replacement[sign + 1 :]
     return Folding("case" in chosen, "width" in chosen, "punctuation" in chosen, pairs)
 
 
@@ -95,7 +103,8 @@ def _warn_of_gaps(scoring: "Scoring", lead: str) -> bool:
     ]
     if failed := scoring.overall.failed:
         gaps.append(f"Failed requests, which are not scored: {failed:,}, most with: {next(iter(scoring.errors))}")
-    if unpaired := scoring.overall.rows - scoring.comparison.overall.rows if scoring.comparison else 0:
+    if scoring.comparison and scoring.comparison.overall.rows < scoring.overall.rows:
+        unpaired = scoring.overall.rows - scoring.comparison.overall.rows
         gaps.append(f"Rows that the baseline lacks or failed, which are not compared: {unpaired:,}.")
     for gap in gaps:
         logger.warning("%s%s", lead, gap)
@@ -103,16 +112,17 @@ def _warn_of_gaps(scoring: "Scoring", lead: str) -> bool:
 
 
 def _print_scores(scoring: "Scoring") -> None:
-    from ocr_data.scoring.report import error_tables
-    from ocr_rewards.evaluation import difference_table, score_table
+    from ocr_data.scoring.result import figure_tables
+    from ocr_rewards.evaluation import confusion_table
 
     print_line(f"{scoring.view}: {', '.join(scoring.splits)}")
-    print_figures(score_table(scoring.breakdown))
-    if scoring.comparison:
-        print_figures(difference_table(scoring.comparison))
-    for title, rows in error_tables(scoring).items():
-        print_line(title)
+    for heading, rows in figure_tables(scoring).items():
+        if not heading.startswith("Scores"):  # the line above heads those
+            print_line(heading)
         print_figures(rows)
+    if scoring.confusions:
+        print_line("Commonest confusions")
+        print_figures(confusion_table(scoring.confusions))
     for task, versions in scoring.versions.items():
         print_line(f"{task}: prompt {', '.join(versions.prompts)}; reward {', '.join(versions.rewards)}")
     print_line(f"Scored file: {scoring.scored_file}\nReport: {scoring.report_file}")

@@ -1,100 +1,112 @@
 """Draw a label as a reader would see it. Each is parsed and written anew, so none of its own markup gets through."""
 
-from collections.abc import Iterator, Mapping
-from functools import cache
+import re
+from collections import Counter
+from collections.abc import Sequence
 from typing import Any
+from unicodedata import bidirectional
 
-import nh3
-from latex2mathml.converter import convert
 from markdown_it import MarkdownIt
+from markdown_it.token import Token
 from markupsafe import Markup, escape
 
-from ocr_data.page_markdown import HTML_TABLE, without_delimiters
-from ocr_rewards import Reward
-from ocr_rewards.formats import FormatError, LabelFormat, Parsed, find_formulas, label_format
-from ocr_rewards.formats.table import read_html, read_otsl
+from ocr_data.html.formulas import draw_delimited, draw_formula
+from ocr_rewards.evaluation.explanation import Scan, split_tables
+from ocr_rewards.evaluation.explanation import canonical_form as canonical_form
+from ocr_rewards.formats import find_formulas
 
 MAX_DRAWN_CHARACTERS = 50_000
 
-_MAX_FORMULA_CHARACTERS = 4000
-_MATHML_TAGS = (
-    "math menclose merror mfrac mi mmultiscripts mn mo mover mpadded mphantom mprescripts mroot mrow mspace msqrt "
-    "mstyle msub msubsup msup mtable mtd mtext mtr munder munderover"
-)
-_MATHML_ATTRIBUTES = "accent columnalign display displaystyle fence form linethickness mathvariant stretchy"
-_MARKDOWN = MarkdownIt("js-default").disable(["image", "link", "autolink", "reference"])
-_SLOT = "\ue000"  # a private-use character, which stands in for a formula while Markdown is rendered
+_RIGHT_TO_LEFT_SHARE = 0.4
+_MAX_NESTING = 16
+_WORD = re.compile(r"[^\W\d_]+")
+_TAG_OR_COMMAND = re.compile(r"<[^<>]*>|\\[A-Za-z]+")
+# A noncharacter stands in for each formula while Markdown is rendered. Old prints use the private-use characters.
+_SLOT = "\ufdd0"
+_NUMBERED_SLOT = re.compile(f"{_SLOT}([0-9]+){_SLOT}")
 
 
-def canonical_form(row: Mapping[str, Any], text: str) -> Parsed:
-    """Parse a label or an answer by the format of its row in a view."""
-    return _format_of(row["extra_info"]["reward_profile"], row["target_format"]).parse(text)
-
-
-@cache
-def _format_of(reward: str, target_format: str) -> LabelFormat:
-    return Reward.parse(reward).label_format or label_format(target_format)
-
-
-def render_label(label: str, task: str) -> Markup | None:
-    """Draw a label that is in canonical form. Return None where drawing adds nothing, or it cannot be parsed."""
-    if len(label) > MAX_DRAWN_CHARACTERS or task == "layout":
-        return None
-    if task == "table":
-        return _table(label)
-    if task == "formula":
-        return _maths(label, display="block")
-    if task in ("page", "question"):
-        return Markup().join(_page_blocks(label))
-    return _with_maths(label) if find_formulas(label) else None
-
-
-def _table(label: str) -> Markup | None:
-    try:
-        table = read_otsl(label) if label.lstrip().startswith(("<fcel>", "<ecel>")) else read_html(label)
-    except FormatError:
-        return None
-    cell = Markup('<{0} rowspan="{1}" colspan="{2}">{3}</{0}>')
-    rows = (
-        Markup().join(
-            cell.format("th" if (top, place) in table.headers else "td", *own[2:], _with_maths(own.text))
-            for place, own in enumerate(row)
+def draw_label(label: str, task: str) -> Markup:
+    """Draw a label or an answer that is in canonical form."""
+    if len(label) > MAX_DRAWN_CHARACTERS:
+        note = Markup(
+            '<p class="warning">This is too long to draw. Here are the first {:,} of its {:,} characters.</p>'
         )
-        for top, row in enumerate(table.rows)
-    )
-    return Markup("<table>{}</table>").format(Markup().join(map(Markup("<tr>{}</tr>").format, rows)))
+        return note.format(MAX_DRAWN_CHARACTERS, len(label)) + _lines(label[:MAX_DRAWN_CHARACTERS])
+    if task == "formula":
+        return draw_formula(label)
+    if task not in ("table", "page", "question"):
+        return _lines(label)
+    blocks = (_table(block) if isinstance(block, Scan) else _markdown(block) for block in split_tables(label))
+    return Markup('<div dir="{}">{}</div>').format(direction(label), Markup().join(blocks))
 
 
-def _page_blocks(page: str) -> Iterator[Markup]:
-    for position, piece in enumerate(HTML_TABLE.split(page)):
-        if position % 2:
-            yield _table(piece) or Markup("<pre>{}</pre>").format(piece)
-        else:
-            yield _with_maths(piece, as_markdown=True)
+def direction(text: str) -> str:
+    """Return `rtl` or `ltr`, by all the words. A browser's `auto` goes by the first letter alone.
+
+    Without a word, return nothing, so that the text takes the direction of what is around it.
+    """
+    for formula in set(find_formulas(text)):
+        text = text.replace(formula, " ")
+    classes = Counter(bidirectional(word[0]) for word in _WORD.findall(_TAG_OR_COMMAND.sub(" ", text)))
+    if not classes:
+        return ""
+    return "rtl" if classes["R"] + classes["AL"] >= _RIGHT_TO_LEFT_SHARE * classes.total() else "ltr"
 
 
-def _with_maths(text: str, *, as_markdown: bool = False) -> Markup:
-    formulas, pieces, rest = find_formulas(text), [], text.replace(_SLOT, "\ufffd")
-    for formula in formulas:
+def _lines(text: str) -> Markup:
+    return Markup('<div class="lines" dir="{}">{}</div>').format(direction(text), _with_formulas(text))
+
+
+def _markdown(text: str) -> Markup:
+    # The parser leaves out what is nested too deep, and a long row of spaced dashes is a list in a list in a list.
+    if any(token.level > _MAX_NESTING for token in _MARKDOWN.parse(text)):
+        return _lines(text)
+    return _with_formulas(text, as_markdown=True)
+
+
+def _table(table: Scan) -> Markup:
+    """Draw the cells as they were written, even if they make no proper grid."""
+    cell = Markup('<{0} rowspan="{1}" colspan="{2}"><bdi dir="{3}">{4}</bdi></{0}>')
+    rows = []
+    for top, row in enumerate(table.rows):
+        cells = Markup()
+        for place, (text, rowspan, colspan) in enumerate(row):
+            tag = "th" if (top, place) in table.headers else "td"
+            cells += cell.format(tag, rowspan, colspan, direction(text), _with_formulas(text))
+        rows.append(Markup("<tr>{}</tr>").format(cells))
+    words = " ".join(text for row in table.rows for text, _, _ in row)
+    drawn = Markup('<table dir="{}">{}</table>').format(direction(words), Markup().join(rows))
+    return drawn + _lines(table.outside) if table.outside else drawn
+
+
+def _with_formulas(text: str, *, as_markdown: bool = False) -> Markup:
+    rest = text.replace(_SLOT, "\ufffd")
+    formulas, slotted = find_formulas(rest), ""
+    for number, formula in enumerate(formulas):
         before, _, rest = rest.partition(formula)
-        pieces.append(before)
-    slotted = _SLOT.join([*pieces, rest])
-    first, *others = (Markup(_MARKDOWN.render(slotted)) if as_markdown else escape(slotted)).split(_SLOT)
-    return first + Markup().join(_delimited(formula) + after for formula, after in zip(formulas, others, strict=False))
+        slotted += f"{before}{_SLOT}{number}{_SLOT}"
+    html = _MARKDOWN.render(slotted + rest) if as_markdown else str(escape(slotted + rest))
+    return Markup(_NUMBERED_SLOT.sub(lambda slot: draw_delimited(formulas[int(slot[1])]), html))
 
 
-def _delimited(formula: str) -> Markup:
-    latex, is_inline = without_delimiters(formula)
-    return _maths(latex, display="inline" if is_inline else "block") or escape(formula)
+def _open_block(_: object, tokens: Sequence[Token], at: int, *__: Any) -> str:
+    return f'<{tokens[at].tag} dir="{direction(tokens[at + 1].content)}">'
 
 
-def _maths(latex: str, *, display: str) -> Markup | None:
-    if len(latex) > _MAX_FORMULA_CHARACTERS:
-        return None
-    try:
-        mathml = convert(latex.replace("{aligned}", "{align*}"), display=display)
-    except Exception:  # noqa: BLE001 (the library's errors share no base)
-        return None
-    # The converter passes \text{...} and \href through as they are.
-    attributes = {"*": set(_MATHML_ATTRIBUTES.split())}
-    return Markup(nh3.clean(mathml, tags=set(_MATHML_TAGS.split()), attributes=attributes))
+def _open_list_item(_: object, tokens: Sequence[Token], at: int, *__: Any) -> str:
+    """Show the item's own number. A browser would count on from the first, and show 2019, 2021 as 2019, 2020."""
+    return f'<li><span class="marker">{tokens[at].info}{tokens[at].markup}</span>'
+
+
+def _fence(_: object, tokens: Sequence[Token], at: int, *__: Any) -> str:
+    return f'<pre dir="ltr"><small>{escape(tokens[at].info)}</small>{escape(tokens[at].content)}</pre>'
+
+
+_MARKDOWN = MarkdownIt("js-default", {"breaks": True})
+_MARKDOWN.disable(["image", "link", "autolink", "reference", "table", "code"])
+_MARKDOWN.add_render_rule("paragraph_open", _open_block)
+_MARKDOWN.add_render_rule("paragraph_close", lambda *_: "</p>")
+_MARKDOWN.add_render_rule("heading_open", _open_block)
+_MARKDOWN.add_render_rule("list_item_open", _open_list_item)
+_MARKDOWN.add_render_rule("fence", _fence)

@@ -1,10 +1,8 @@
 """A bounded sample of a view or a source: the work does not grow with its size."""
 
-import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
-from itertools import islice
 from pathlib import Path
 from random import Random
 from typing import Any
@@ -14,16 +12,16 @@ import polars as pl
 from PIL import Image
 
 from ocr_data.canonical.part import STORED_LABEL, Part, parts_of
-from ocr_data.html.markup import canonical_form
+from ocr_data.inspect.drops import Drop, drops_of_source, drops_of_view
 from ocr_data.views.folders import check_shards_are_whole, open_shard
 from ocr_data.views.rows.whole_pages import layout_regions
+from ocr_rewards.evaluation.explanation import canonical_form, checks_in, checks_of
 from ocr_rewards.formats import Frame, Parsed, built_in_formats, label_format
 from ocr_schema import TASKS, Source, Task, View
 from ocr_schema.images import CropRule, Cut, ImageFinder, PageDecoder, PageImage, shaped_cut
 
 _MAX_ROWS = 10_000
 _ROW_GROUPS, _PARTS = 32, 8
-_REJECT_FILES, _REJECT_LINES = 20, 2000
 
 
 @dataclass(frozen=True)
@@ -39,7 +37,8 @@ class SampledRow:
     """Raises `SampleError`."""
     question: str | None = None
     notes: dict[str, str] = field(default_factory=dict)
-    """What else the row is judged by, such as its checks."""
+    """What else the row holds, such as a rejected answer."""
+    checks: list[dict[str, Any]] = field(default_factory=list)
     writes_a_box: bool = False
 
 
@@ -48,25 +47,28 @@ class Excerpt:
     title: str
     counts: dict[tuple[str, str], dict[str, int]]
     """All rows, by task and source, and then by split."""
-    rejects: dict[str, int]
-    reject_examples: dict[str, str]
     rows: list[SampledRow]
+    drops: list[Drop]
+    notes: list[str] = field(default_factory=list)
+    """Why `drops` may not be those that the view was built with."""
 
 
 def excerpt_of_view(view: View, random: Random) -> Excerpt:
     check_shards_are_whole(view)
-    manifest, counts = view.manifest, dict[tuple[str, str], dict[str, int]]()
+    manifest = view.manifest
+    counts: dict[tuple[str, str], dict[str, int]] = {}
     for count in manifest.row_counts:
         counts.setdefault((count.task, count.source_name), {})[count.split] = count.rows
     # A shard holds one source, and is named after it. The longest name first, where one begins with another.
-    names, by_source = sorted(manifest.sources, key=len, reverse=True), dict[str, list[Path]]()
+    names = sorted(manifest.sources, key=len, reverse=True)
+    by_source: dict[str, list[Path]] = {}
     for path in (view.root / file.path for file in manifest.shards):
-        by_source.setdefault(next(name for name in names if path.name.startswith(f"part-{name}-")), []).append(path)
+        source_name = next(name for name in names if path.name.startswith(f"part-{name}-"))
+        by_source.setdefault(source_name, []).append(path)
     share = max(1, _ROW_GROUPS // len(by_source))
     groups = [group for paths in by_source.values() for group in _row_groups(paths, share, random)]
     rows = [row for group in groups for row in _view_rows(*group, view.images, _MAX_ROWS // len(groups), random)]
-    examples = _reject_examples(view.root / file.path for file in manifest.reject_files)
-    return Excerpt(f"View {manifest.name}", counts, manifest.rejects | manifest.deselected, examples, rows)
+    return Excerpt(f"View {manifest.name}", counts, rows, *drops_of_view(view))
 
 
 def excerpt_of_source(source: Source, random: Random) -> Excerpt:
@@ -74,7 +76,7 @@ def excerpt_of_source(source: Source, random: Random) -> Excerpt:
     chosen = random.sample(parts, min(_PARTS, len(parts)))
     rows = [row for part in chosen for row in _source_rows(part, source.roots, _MAX_ROWS // len(chosen), random)]
     counts = {(task, name): {"records": size} for task, size in report.task_records.items() if size}
-    return Excerpt(f"Source {name}", counts, report.rejects, _reject_examples(source.files("rejects")), rows)
+    return Excerpt(f"Source {name}", counts, rows, drops_of_source(source))
 
 
 def _row_groups(paths: list[Path], count: int, random: Random) -> list[tuple[Path, int]]:
@@ -83,16 +85,20 @@ def _row_groups(paths: list[Path], count: int, random: Random) -> list[tuple[Pat
     return random.sample(groups, min(count, len(groups)))
 
 
+def _positions(size: int, count: int, random: Random) -> list[int]:
+    return sorted(random.sample(range(size), min(count, size)))
+
+
 def _view_rows(path: Path, group: int, images: ImageFinder, count: int, random: Random) -> Iterator[SampledRow]:
     shard = open_shard(path)
-    table = shard.read_row_group(
-        group, [name for name in shard.schema_arrow.names if name not in ("images", "messages")]
-    )
-    positions = sorted(random.sample(range(len(table)), min(count, len(table))))
+    columns = [name for name in shard.schema_arrow.names if name not in ("images", "messages")]
+    table = shard.read_row_group(group, columns)
+    positions = _positions(len(table), count, random)
     for position, row in zip(positions, table.take(positions).to_pylist(), strict=True):
         size = next(((size["width"], size["height"]) for size in row["image_sizes"]), None)
-        truth = row.get("reward_model", {}).get("ground_truth")
-        notes = {"truth": truth, "chosen": row.get("chosen"), "rejected": row.get("rejected")}
+        checks = checks_of(row)
+        truth = None if checks else row.get("reward_model", {}).get("ground_truth")
+        notes = {"ground truth": truth, "chosen": row.get("chosen"), "rejected": row.get("rejected")}
         yield SampledRow(
             **{column: row[column] for column in ("id", "task", "source_name", "label")},
             content=canonical_form(row, row["label"]),
@@ -100,6 +106,7 @@ def _view_rows(path: Path, group: int, images: ImageFinder, count: int, random: 
             open_image=partial(view_image, path, group, position, images) if size else None,
             question=row["prompt"][-1]["content"] if row["task"] == "question" else None,
             notes={name: value for name, value in notes.items() if value not in (None, row["label"])},
+            checks=checks,
             writes_a_box=label_format(row["target_format"]).writes_a_box,
         )
 
@@ -114,14 +121,13 @@ def view_image(path: Path, group: int, position: int, images: ImageFinder) -> Im
 
 
 def _source_rows(part: Part, roots: dict[str, Path], count: int, random: Random) -> Iterator[SampledRow]:
-    images, regions = (
-        part.images(roots),
-        part.shaped_regions().select("region_id", "bbox", "rotation", "outline", "corners"),
-    )
+    images = part.images(roots)
+    regions = part.shaped_regions().select("region_id", "bbox", "rotation", "outline", "corners")
     records = pl.concat([part.scan(task) for task in TASKS]).join(regions, on="region_id", how="left")
     table = records.with_columns(label=STORED_LABEL).sort("record_id").collect()
-    for record in table[sorted(random.sample(range(len(table)), min(count, len(table))))].iter_rows(named=True):
-        target, label, size, open_crop = record["target"], record["label"] or "", None, None
+    for record in table[_positions(len(table), count, random)].iter_rows(named=True):
+        target, label = record["target"], record["label"] or ""
+        size = open_crop = None
         content = Parsed(label)
         if image := images.get(record["image_asset_id"]):
             box = record["bbox"] or (0, 0, image.width, image.height)
@@ -131,22 +137,13 @@ def _source_rows(part: Part, roots: dict[str, Path], count: int, random: Random)
                 layout = label_format(built_in_formats("layout")[-1])
                 label = layout.write(layout_regions(target["elements"], {}), Frame(*CropRule().frame(size))).text
                 content = layout.parse(label)
-        notes = {"checks": target["checks"], "answer": target["answer"], "rejected": record["rejected"]}
+        checks = checks_in(target["checks"]) if target["checks"] else []
+        notes = {"answer": target["answer"], "rejected": record["rejected"]}
         notes = {name: value for name, value in notes.items() if value is not None}
         names = record["record_id"], record["task"], part.source_name
-        yield SampledRow(*names, label, content, size, open_crop, record["question"], notes)
+        yield SampledRow(*names, label, content, size, open_crop, record["question"], notes, checks)
 
 
 def _source_image(page: PageImage, cut: Cut) -> Image.Image:
     with PageDecoder() as decoder:
         return Image.fromarray(np.array(shaped_cut(decoder.decode(page), cut)))
-
-
-def _reject_examples(files: Iterable[Path]) -> dict[str, str]:
-    examples: dict[str, str] = {}
-    for path in islice(files, _REJECT_FILES):
-        with path.open("rb") as lines:
-            for reject in map(json.loads, islice(lines, _REJECT_LINES)):
-                place = reject.get("canonical_record_id") or reject.get("sample_id")
-                examples.setdefault(reject["reason"], f"{place}: {reject.get('detail', '')}")
-    return examples

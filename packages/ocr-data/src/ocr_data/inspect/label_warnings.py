@@ -21,15 +21,17 @@ _TIMES_DENSER, _TIMES_SPARSER = 8, 25
 _ROWS_FOR_A_NORM = 10
 
 
-def find_doubts(rows: Sequence[SampledRow]) -> list[list[str]]:
-    """Return each row's doubts. Its length is judged against the other rows of its task and source."""
+def find_warnings(rows: Sequence[SampledRow]) -> list[list[str]]:
+    """Return each row's warnings. Its length is judged against the other rows of its task and source."""
     areas = [_area_per_character(row) for row in rows]
     peers: dict[tuple[str, str], list[float]] = defaultdict(list)
     for row, area in zip(rows, areas, strict=True):
-        peers[row.task, row.source_name] += [area] if area else []
+        if area:
+            peers[row.task, row.source_name].append(area)
     usual = {key: median(own) for key, own in peers.items() if len(own) >= _ROWS_FOR_A_NORM}
     return [
-        list(_doubts(row, area, usual.get((row.task, row.source_name)))) for row, area in zip(rows, areas, strict=True)
+        list(_warnings(row, area, usual.get((row.task, row.source_name))))
+        for row, area in zip(rows, areas, strict=True)
     ]
 
 
@@ -41,17 +43,20 @@ def faults_of(task: str, label: str) -> Iterator[str]:
     if looped > _LOOPED_SHARE * len(label):
         yield "looping"
     text = label.replace("\\\\", " ")
-    pairs = [*_PAIRS, _BRACES] if task == "formula" else _PAIRS if "\\" in text or "<" in text else []
+    if task != "formula" and "\\" not in text and "<" not in text:
+        return
+    pairs = [*_PAIRS, _BRACES] if task == "formula" else _PAIRS
     if any(len(re.findall(opening, text)) != len(re.findall(closing, text)) for opening, closing in pairs):
         yield "unbalanced_markup"
 
 
 def drawn_length(label: str) -> int:
     """A CJK character counts as three."""
-    return len("".join(_COMMAND.sub("x", _TAG.sub("", label)).split()).translate(_NOT_DRAWN).encode())
+    visible = _COMMAND.sub("x", _TAG.sub("", label)).translate(_NOT_DRAWN)
+    return len("".join(visible.split()).encode())
 
 
-def _doubts(row: SampledRow, area: float | None, usual_area: float | None) -> Iterator[str]:
+def _warnings(row: SampledRow, area: float | None, usual_area: float | None) -> Iterator[str]:
     yield from (fault.replace("_", " ") for fault in faults_of(row.task, row.content.text))
     if area and area < max(_FEWEST_PIXELS_A_CHARACTER, (usual_area or 0) / _TIMES_DENSER):
         yield "too long for the image"
@@ -62,4 +67,5 @@ def _doubts(row: SampledRow, area: float | None, usual_area: float | None) -> It
 def _area_per_character(row: SampledRow) -> float | None:
     if row.size is None or not TASK_KINDS[row.task].is_transcript:
         return None
-    return row.size[0] * row.size[1] / length if (length := drawn_length(row.content.text)) else None
+    length = drawn_length(row.content.text)
+    return row.size[0] * row.size[1] / length if length else None

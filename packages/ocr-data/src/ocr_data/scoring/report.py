@@ -1,78 +1,47 @@
-"""One offline page of the scores and the worst cases."""
+"""One offline page: the verdict, the scores, and the rows behind them."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import chain, islice, zip_longest
+from collections.abc import Mapping, Sequence
+from itertools import product
+from math import ceil, floor, log10
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import NamedTuple
 
-import polars as pl
-
-from ocr_data.errors import SampleError
-from ocr_data.html.markup import canonical_form
-from ocr_data.html.page import thumbnail, write_page
-from ocr_data.scoring.difference import MAX_COMPARED_CHARACTERS, Kind, differences
-from ocr_data.views.folders import reading_shard
-from ocr_rewards import Reward
-from ocr_rewards.evaluation import (
-    ScoredAnswer,
-    ScoreSheet,
-    confusion_table,
-    difference_table,
-    error_table,
-    score_table,
-    truth_of,
-)
-from ocr_rewards.formats import Parsed
-from ocr_schema.images import ImageFinder
-
-if TYPE_CHECKING:
-    from ocr_data.scoring.score import Scoring
-
-_CONFUSIONS = "Commonest confusions"
+from ocr_data.html.page import write_page
+from ocr_data.scoring.cases import Section
+from ocr_data.scoring.result import Scoring, figure_of, figure_tables
+from ocr_rewards.evaluation import Difference, ErrorRates, Score, confusion_table
 
 
-@dataclass(frozen=True)
-class _Case:
-    answer: ScoredAnswer
-    baseline: ScoredAnswer | None
-    truth: str
-    true_content: Parsed
-    content: Parsed
-    """Of the answer. Both are in canonical form."""
-    checks: str | None
-    """The stored truth, where that is more than the ideal answer."""
-    question: str | None
-    parts: Mapping[str, float]
-    differences: list[tuple[Kind, str]]
-    baseline_differences: list[tuple[Kind, str]]
-    image: str | None
-    image_error: str | None
+class _Point(NamedTuple):
+    name: str
+    rows: int
+    value: float
+    interval: tuple[float, float] | None
+    verdict: str = ""
+
+
+class _Plot(NamedTuple):
+    title: str
+    points: list[_Point]
+    ticks: tuple[float, float, float]
+
+
+class _Summary(NamedTuple):
+    """What the page opens with, for one choice in its menus."""
+
+    selection: tuple[str, str]
+    """A task and a source. An empty name stands for all."""
+    score: Score | None
+    change: Difference | None
+    rates: ErrorRates | None
+    plot: _Plot | None
 
 
 def write_report(
-    scoring: "Scoring",
-    files: Sequence[Path],
-    answers: Sequence[ScoredAnswer],
-    before: Sequence[ScoredAnswer],
-    shard_of: Mapping[str, Path],
-    images: ImageFinder,
-    count: int,
+    scoring: Scoring, files: Sequence[Path], sections: Mapping[str, Section], warnings: Sequence[str]
 ) -> None:
-    lowest, baseline = _lowest_of_each_row(answers), _lowest_of_each_row(before)
-    ours, theirs = ScoreSheet(answers).row_scores(), ScoreSheet(before).row_scores()
-    gains = {row_id: ours[row_id] - theirs[row_id] for row_id in ours if row_id in theirs}
-    rankings = {
-        "Worse than the baseline": ({row_id: gain for row_id, gain in gains.items() if gain < 0}, count // 2),
-        "Better than the baseline": ({row_id: -gain for row_id, gain in gains.items() if gain > 0}, count // 4),
-        "Worst cases": ({row_id: score for row_id, score in ours.items() if score < 1}, count),
-    }
-    chosen = {title: _worst_of_each_kind(ranks, lowest, size) for title, (ranks, size) in rankings.items()}
-    rows = _rows_with_images({row_id for ids in chosen.values() for row_id in ids}, shard_of)
-    cases = {row["id"]: _case(row, lowest[row["id"]], baseline.get(row["id"]), images) for row in rows}
-    tables = error_tables(scoring)
-    confusions = tables.pop(_CONFUSIONS, None)
+    selections = product(["", *scoring.tasks], ["", *scoring.sources])
+    unscored = {"Rows without a prediction": scoring.missing_ids, "Ids that are not in the view": scoring.unknown_ids}
     write_page(
         scoring.report_file,
         "scores.html",
@@ -80,70 +49,51 @@ def write_report(
         filters={"task": list(scoring.tasks), "source": list(scoring.sources)},
         scoring=scoring,
         files=[f"{file.absolute().parent.name}/{file.name}" for file in files],
-        scores=score_table(scoring.breakdown),
-        comparison=difference_table(scoring.comparison) if scoring.comparison else None,
-        error_tables=tables,
-        confusions=confusions,
-        sections={title: [cases[row_id] for row_id in ids] for title, ids in chosen.items() if ids},
-        compared_characters=MAX_COMPARED_CHARACTERS,
+        summaries=[_summary(scoring, task, source) for task, source in selections],
+        warnings=warnings,
+        unscored={what: ids for what, ids in unscored.items() if ids},
+        tables=figure_tables(scoring),
+        confusions=confusion_table(scoring.confusions),
+        sections=sections,
     )
 
 
-def error_tables(scoring: "Scoring") -> dict[str, list[list[str]]]:
-    folding, tables = scoring.folding, {}
-    folded = [name for name in ("case", "width", "punctuation") if getattr(folding, name)]
-    folded += [f"{old} to {new or 'nothing'}" for old, new in folding.replacements.items()]
-    if scoring.error_rates:
-        tables["Error rates" + f", folding {', '.join(folded)}" * bool(folded)] = error_table(scoring.error_rates)
-    if scoring.error_rate_changes:
-        tables["Error rates against the baseline"] = error_table(scoring.error_rate_changes, is_change=True)
-    return tables | ({_CONFUSIONS: confusion_table(scoring.confusions)} if scoring.confusions else {})
-
-
-def _lowest_of_each_row(answers: Iterable[ScoredAnswer]) -> dict[str, ScoredAnswer]:
-    scored = (answer for answer in answers if answer.score is not None)
-    return {answer.id: answer for answer in sorted(scored, key=lambda answer: -(answer.score or 0))}
-
-
-def _worst_of_each_kind(ranks: Mapping[str, float], answers: Mapping[str, ScoredAnswer], count: int) -> list[str]:
-    """Take the worst of each task and source in turn, so that one broken task does not fill the page."""
-    by_kind = defaultdict(list)
-    for row_id in sorted(ranks, key=ranks.__getitem__):
-        by_kind[answers[row_id].task, answers[row_id].source_name].append(row_id)
-    in_turns = filter(None, chain.from_iterable(zip_longest(*by_kind.values())))
-    return sorted(islice(in_turns, count), key=ranks.__getitem__)
-
-
-def _rows_with_images(ids: set[str], shard_of: Mapping[str, Path]) -> Iterable[dict[str, Any]]:
-    for path in sorted({shard_of[row_id] for row_id in ids}):
-        with reading_shard(path) as shard:
-            rows = shard.filter(pl.col("id").is_in(list(ids))).collect(engine="streaming")
-        yield from rows.iter_rows(named=True)
-
-
-def _case(row: dict[str, Any], answer: ScoredAnswer, baseline: ScoredAnswer | None, images: ImageFinder) -> _Case:
-    reward, stored = Reward.parse(answer.reward_profile), truth_of(row)
-    truth = row["label"] or reward.ideal(stored) or ""
-
-    def scored_text(text: str | None) -> str:
-        return reward.label_format.parse(text or "").text if reward.label_format else text or ""
-
-    image = image_error = None
-    try:
-        image = thumbnail(images.find(row["images"][0]).open()) if row["images"] else None
-    except SampleError as error:
-        image_error = f"The image cannot be shown: {error}"
-    return _Case(
-        answer=answer,
-        baseline=baseline,
-        truth=truth,
-        true_content=canonical_form(row, truth),
-        content=canonical_form(row, answer.prediction or ""),
-        checks=stored if stored != truth else None,
-        question=row["prompt"][-1]["content"] if row["task"] == "question" else None,
-        parts=reward.score(answer.prediction, stored, forgive_format=True).parts,
-        differences=differences(scored_text(truth), scored_text(answer.prediction)),
-        baseline_differences=differences(scored_text(truth), scored_text(baseline.prediction)) if baseline else [],
-        image=image,
-        image_error=image_error,
+def _summary(scoring: Scoring, task: str, source: str) -> _Summary:
+    return _Summary(
+        (task, source),
+        score=figure_of(scoring.breakdown, task, source),
+        change=figure_of(scoring.comparison, task, source),
+        rates=figure_of(scoring.error_rates, task, source),
+        plot=_plot(scoring, task, source),
     )
+
+
+def _plot(scoring: Scoring, task: str, source: str) -> _Plot | None:
+    """Plot by task, or by source where the rows are of one task and several sources."""
+    tasks = [task] if task else list(scoring.tasks)
+    if len(tasks) == 1 and not source and len(scoring.sources) > 1:
+        by, selections = "source", {name: (task, name) for name in scoring.sources}
+    else:
+        by, selections = "task", {name: (name, source) for name in tasks}
+    points = []
+    for name, selection in selections.items():
+        score, change = figure_of(scoring.breakdown, *selection), figure_of(scoring.comparison, *selection)
+        if change:
+            points.append(_Point(name, change.rows, change.difference, change.interval, change.verdict))
+        elif score and score.score is not None and not scoring.comparison:
+            points.append(_Point(name, score.rows, score.score, score.interval))
+    if not points:
+        return None
+    values = [value for point in points for value in (point.value, *(point.interval or ()))]
+    if scoring.comparison:
+        reach = _rounded_up(max(map(abs, values)))
+        return _Plot(f"Change of the score by {by}", points, (-reach, 0, reach))
+    reach = _rounded_up(1 - min(values))
+    return _Plot(f"Score by {by}", points, (1 - reach, 1 - reach / 2, 1))
+
+
+def _rounded_up(value: float) -> float:
+    """Round up to one significant digit, and at least 0.01."""
+    value = max(value, 0.01)
+    step = 10.0 ** floor(log10(value))
+    return ceil(value / step) * step

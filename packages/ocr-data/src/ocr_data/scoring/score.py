@@ -3,11 +3,11 @@
 import logging
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
+from math import ceil
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 import pyarrow as pa
@@ -21,23 +21,19 @@ from ocr_data.predictions import (
     read_predictions,
     warn_of_other_inputs,
 )
+from ocr_data.scoring.cases import choose_cases
 from ocr_data.scoring.report import write_report
+from ocr_data.scoring.result import Scoring as Scoring
 from ocr_data.units.workers import Workers, map_units
-from ocr_data.views.folders import check_shards_are_whole, reading_shard, settled_view
+from ocr_data.views.folders import check_shards_are_whole, locked_view, reading_shard
 from ocr_rewards import RewardError
 from ocr_rewards.evaluation import (
-    Breakdown,
-    Confusion,
-    Difference,
     Edits,
-    ErrorRates,
     ErrorSheet,
     Folding,
     MarkupSurvey,
-    Score,
     ScoredAnswer,
     ScoreSheet,
-    Versions,
     edits_of_answer,
     score_answer,
 )
@@ -49,38 +45,16 @@ logger = logging.getLogger(__name__)
 _ROWS_PER_UNIT = 1000
 
 _Unit = tuple[int, list[tuple[dict[str, Any], dict[int, Prediction]]]]
-_Kept = dict[tuple[str, ...], tuple[list[ScoredAnswer], ErrorSheet]]
+
+
+class _Scored(NamedTuple):
+    answers: list[ScoredAnswer]
+    edits: ErrorSheet
+    warnings: list[str]
+
+
+_BaselineCache = dict[tuple[str, ...], _Scored]
 """The baseline's scores, by the splits that they are of."""
-
-
-@dataclass(frozen=True)
-class Scoring:
-    view: str
-    view_fingerprint: str
-    splits: tuple[str, ...]
-    overall: Score
-    tasks: dict[str, Score]
-    sources: dict[str, Score]
-    tasks_by_source: dict[str, dict[str, Score]]
-    versions: dict[str, Versions]
-    missing_ids: tuple[str, ...]
-    """Rows of those splits that have no prediction. Like failed requests, they are left out of the scores."""
-    unknown_ids: tuple[str, ...]
-    errors: dict[str, int]
-    """The five commonest reasons for which requests failed."""
-    comparison: Breakdown[Difference] | None
-    scored_file: Path
-    report_file: Path
-    error_rates: Breakdown[ErrorRates] | None = None
-    """Of the text and page rows."""
-    error_rate_changes: Breakdown[ErrorRates] | None = None
-    """Against the baseline."""
-    confusions: tuple[Confusion, ...] = ()
-    folding: Folding = field(default_factory=Folding)
-
-    @property
-    def breakdown(self) -> Breakdown[Score]:
-        return Breakdown(self.overall, self.tasks, self.sources, self.tasks_by_source)
 
 
 def score_predictions(
@@ -117,16 +91,18 @@ def compare_predictions(
     workers: Workers | None = None,
 ) -> dict[str, Scoring]:
     """Score several models against `baseline`, or else against the first. The result begins with that one."""
-    by_file = {predictions_file(Path(path)).resolve(): path for path in (*filter(None, [baseline]), *predictions)}
+    paths = [baseline, *predictions] if baseline else predictions
+    by_file = {predictions_file(Path(path)).resolve(): path for path in paths}
     owners: dict[Path, Path] = {}
     for file in by_file:
-        if (other := owners.setdefault(file.with_suffix(""), file)) != file:
+        other = owners.setdefault(file.with_suffix(""), file)
+        if other != file:
             raise ConfigError(f"{other} and {file} would share one scored file and one report. Rename one.")
     first, *others = by_file.values()
     score = partial(_score, split=split, output=None, report=None, worst=worst, folding=folding, roots=roots)
-    kept: _Kept = {}
+    cache: _BaselineCache = {}
     pairs = [(first, None), *((path, first) for path in others)]
-    return {str(path): score(view, path, against, workers=workers, kept=kept) for path, against in pairs}
+    return {str(path): score(view, path, against, workers=workers, cache=cache) for path, against in pairs}
 
 
 def _score(
@@ -140,38 +116,37 @@ def _score(
     folding: Folding | None,
     roots: DataRoots | None,
     workers: Workers | None,
-    kept: _Kept,
+    cache: _BaselineCache,
 ) -> Scoring:
     files = [predictions_file(Path(path)) for path in (predictions, baseline) if path]
     output = Path(output or files[0].with_suffix(".scored.parquet")).absolute()
     report = Path(report or files[0].with_suffix(".report.html")).absolute()
     _check_outputs(files, output, report)
-    given, others = read_predictions(files[0]), files[1:]
-    with settled_view(view, roots) as opened:
+    given = read_predictions(files[0])
+    with locked_view(view, roots) as opened:
         check_shards_are_whole(opened)
         for file in files:
             warn_of_other_inputs(file, opened.manifest.fingerprint)
-        ids = {name: _ids_by_shard(opened, name) for name in opened.manifest.splits}
-        in_view = {row_id for shards in ids.values() for own in shards.values() for row_id in own}
-        ids = {split: _ids_by_shard(opened, split)} if split else ids
-        splits = tuple(name for name in ids if any(not given.keys().isdisjoint(own) for own in ids[name].values()))
+        by_split = {name: _shard_of_each_row(opened, name) for name in opened.manifest.splits}
+        asked = {split: _shard_of_each_row(opened, split)} if split else by_split
+        splits = tuple(name for name, rows in asked.items() if not given.keys().isdisjoint(rows))
         if not splits:
-            example = next(row_id for shards in ids.values() for own in shards.values() for row_id in own)
+            example = next(row_id for rows in asked.values() for row_id in rows)
             raise DataError(
-                f"No id in {files[0]} is a row of {opened.root}{f'/{split}' if split else ''}: its first is "
+                f"No id in {files[0]} is a row of {opened.root / (split or '')}: its first is "
                 f"{next(iter(given))!r:.100}, and the view's is {example!r}. Give the view that was predicted."
             )
-        shards = {path: own for name in splits for path, own in ids[name].items()}
-        shard_of = {row_id: path for path, own in shards.items() for row_id in own}
-        score_all = partial(_score_all, shards=shards, folding=folding, workers=workers or Workers())
-        if others and splits not in kept:
-            kept[splits] = score_all(read_predictions(others[0]), others[0])
-        before, edits_before = kept[splits] if others else ([], ErrorSheet())
-        answers, edits = score_all(given, files[0])
-        kept.setdefault(splits, (answers, edits))
+        shard_of = {row_id: path for name in splits for row_id, path in asked[name].items()}
+        score_all = partial(_score_all, shard_of=shard_of, folding=folding, workers=workers or Workers())
+        if baseline and splits not in cache:
+            cache[splits] = score_all(read_predictions(files[1]), files[1])
+        before = cache[splits] if baseline else _Scored([], ErrorSheet(), [])
+        scored = score_all(given, files[0])
+        cache.setdefault(splits, scored)
+        answers, edits, warnings = scored
         sheet = ScoreSheet(answers)
-        comparison = sheet.compared_with(ScoreSheet(before)) if others else None
-        if others and comparison is None:
+        comparison = sheet.compared_with(ScoreSheet(before.answers))
+        if baseline and comparison is None:
             raise DataError(f"{files[0]} and {files[1]} answer no row in common. Predict the same view and split.")
         scoring = Scoring(
             view=opened.manifest.name,
@@ -180,20 +155,21 @@ def _score(
             **vars(sheet.scores()),
             versions=sheet.versions(),
             missing_ids=tuple(row_id for row_id in shard_of if row_id not in given),
-            unknown_ids=tuple(row_id for row_id in given if row_id not in in_view),
+            unknown_ids=tuple(row_id for row_id in given if all(row_id not in rows for rows in by_split.values())),
             errors=dict(Counter(answer.error for answer in answers if answer.error).most_common(5)),
             comparison=comparison,
             scored_file=output,
             report_file=report,
             error_rates=edits.rates(),
-            error_rate_changes=edits.compared_with(edits_before),
+            error_rate_changes=edits.compared_with(before.edits),
             confusions=edits.confusions(),
             folding=folding or Folding(),
         )
         if not scoring.overall.answers:
             raise DataError(f"Every request in {files[0]} failed, most with: {next(iter(scoring.errors))}")
         _write_scored(answers, output, opened)
-        write_report(scoring, files, answers, before, shard_of, opened.images, worst)
+        sections = choose_cases(answers, before.answers, shard_of, opened.images, worst)
+        write_report(scoring, files, sections, warnings + [f"The baseline: {warning}" for warning in before.warnings])
     return scoring
 
 
@@ -206,18 +182,21 @@ def _check_outputs(inputs: Sequence[Path], output: Path, report: Path) -> None:
             raise ConfigError(f"{flag} is {path}. Give a file whose name ends in {suffix}.")
 
 
-def _ids_by_shard(view: View, split: str) -> dict[Path, list[str]]:
-    ids = {}
+def _shard_of_each_row(view: View, split: str) -> dict[str, Path]:
+    shard_of: dict[str, Path] = {}
     for path in view.files(split):
         with reading_shard(path) as shard:
-            ids[path] = shard.select("id").collect().to_series().to_list()
-    return ids
+            shard_of |= dict.fromkeys(shard.select("id").collect().to_series().to_list(), path)
+    return shard_of
 
 
 def _score_all(
-    given: Predictions, file: Path, shards: dict[Path, list[str]], folding: Folding | None, workers: Workers
-) -> tuple[list[ScoredAnswer], ErrorSheet]:
-    answered = {path: own for path, ids in shards.items() if (own := [row_id for row_id in ids if row_id in given])}
+    given: Predictions, file: Path, shard_of: dict[str, Path], folding: Folding | None, workers: Workers
+) -> _Scored:
+    answered: dict[Path, list[str]] = {}
+    for row_id, path in shard_of.items():
+        if row_id in given:
+            answered.setdefault(path, []).append(row_id)
     markup = MarkupSurvey()
 
     def rows() -> Iterator[tuple[dict[str, Any], dict[int, Prediction]]]:
@@ -232,7 +211,7 @@ def _score_all(
 
     waiting = rows()
     units = enumerate(iter(lambda: list(islice(waiting, _ROWS_PER_UNIT)), []))
-    total = -(-sum(map(len, answered.values())) // _ROWS_PER_UNIT)
+    total = ceil(sum(map(len, answered.values())) / _ROWS_PER_UNIT)
     scored, sheet = {}, ErrorSheet()
     for number, pairs in map_units(
         workers, partial(_score_unit, folding), units, total=total, step=f"scoring {file.name}"
@@ -243,9 +222,10 @@ def _score_all(
     answers = [answer for number in sorted(scored) for answer in scored[number]]
     for answer in answers:
         markup.add_score(answer)
-    for warning in markup.warnings():
+    warnings = list(markup.warnings())
+    for warning in warnings:
         logger.warning("%s: %s", file, warning)
-    return answers, sheet
+    return _Scored(answers, sheet, warnings)
 
 
 def _score_unit(folding: Folding | None, unit: _Unit) -> tuple[int, list[tuple[ScoredAnswer, Edits | None]]]:
