@@ -1,8 +1,10 @@
-"""Write docs/reference/ from the config models: a page of keys and a JSON Schema for each kind of file.
+"""Write the generated parts of the manual.
 
-The tables of models, in the README and in models.md, are written from the families.
+The pages of keys and the JSON Schemas come from the config models, the pages of the Python API from each module's
+`__all__`, and the tables of models from the families.
 """
 
+import importlib
 import json
 from collections.abc import Iterator
 from pathlib import Path
@@ -20,14 +22,28 @@ from ocr_schema.configs.processing import ProcessingConfig
 from ocr_schema.configs.source import CONFIG_TYPES, DatasetConfig, PluginConfig, SourceConfig
 from ocr_train import JobSettings, list_models
 from ocr_train.models.listing import CHECKS
-from ocr_train.recipes import load_recipe
-from ocr_train.settings.fields import Env
-from ocr_train.settings.methods import RUN_TYPES
-from ocr_train.settings.run import marks_of
+from ocr_train.settings import RUN_TYPES
+from ocr_train.settings.recipes import load_recipe
 
 FOLDER = Path(__file__).parent / "reference"
-README, MODELS_PAGE = FOLDER.parents[1] / "README.md", FOLDER.parent / "models.md"
-NOTE = "<!-- Written by `uv run nox -s docs` from the config models. Edit those. -->"
+MODELS_PAGE = FOLDER.parent / "models.md"
+NOTE = "<!-- Written by `uv run nox -s docs` from the code. Edit the code. -->"
+API_MODULES = {
+    "ocr-data": ["ocr_data"],
+    "ocr-train": ["ocr_train"],
+    "ocr-ckpt": ["ocr_ckpt"],
+    "ocr-rewards": [
+        "ocr_rewards",
+        "ocr_rewards.trl",
+        "ocr_rewards.verl",
+        "ocr_rewards.probes",
+        "ocr_rewards.evaluation",
+        "ocr_rewards.formats",
+        "ocr_rewards.formats.table",
+        "ocr_rewards.formats.layout",
+    ],
+    "ocr-schema": ["ocr_schema", "ocr_schema.ids", "ocr_schema.tables"],
+}
 
 
 class AsTyped(GenerateJsonSchema):
@@ -59,7 +75,7 @@ class AsTyped(GenerateJsonSchema):
 
 def _or_null(described: dict[str, Any]) -> dict[str, Any]:
     choices = described.get("anyOf") or [{key: value for key, value in described.items() if key != "description"}]
-    null = [{"type": "null"}] * ({"type": "null"} not in choices)
+    null = [] if {"type": "null"} in choices else [{"type": "null"}]
     return {"anyOf": choices + null} | {key: described[key] for key in ("description",) if key in described}
 
 
@@ -95,7 +111,7 @@ def _within(annotation: Any) -> Iterator[Any]:
 
 def _shown(value: object) -> str:
     value = to_jsonable_python(value)
-    if value in (None, [], {}):
+    if value in (None, [], {}, ""):
         return ""
     return f"`{value if isinstance(value, str) else json.dumps(value).replace(chr(34), '')}`"
 
@@ -122,10 +138,12 @@ def key_rows(
         first, *others = _spellings(name, field)
         default = "required" if field.is_required() else "" if inner else _shown(field.default)
         known = next((base for base in inner.__mro__ if base in listed), BaseModel) if inner else BaseModel
-        meaning = [_meaning(field), f"Also {' or '.join(f'`{other}`' for other in others)}." * bool(others)]
-        meaning += [f"Takes the keys of `{listed[known]}`."] if known in listed else []
-        if any(meaning) or not inner:
-            yield f"| `{prefix}{first}` | {default} | {' '.join(filter(None, meaning))} |"
+        meaning = _meaning(field)
+        if others:
+            meaning += f" You may also write {' or '.join(f'`{other}`' for other in others)}."
+        if known in listed:
+            meaning += f" It takes the keys of `{listed[known]}`."
+        yield f"| `{prefix}{first}` | {default} | {meaning} |"
         if inner and known is not inner and not issubclass(model, inner):
             listed[inner] = prefix + first + {dict: ".*", tuple: "[]"}.get(get_origin(field.annotation), "")
             yield from key_rows(inner, known, listed, f"{listed[inner]}.")
@@ -135,7 +153,7 @@ def key_table(model: type[BaseModel], inherited: type[BaseModel] = BaseModel) ->
     rows = list(key_rows(model, inherited, {}))
     notes = ", ".join(f"`{key}`" for key in sorted(getattr(model, "note_keys", ()))) if inherited is BaseModel else ""
     table = "\n".join(["| Key | Default | Meaning |", "|---|---|---|", *rows]) if rows else "It has no keys of its own."
-    return table + f"\n\nAccepted as notes, with no effect: {notes}." * bool(notes)
+    return f"{table}\n\nThese keys are accepted as notes, and have no effect: {notes}." if notes else table
 
 
 def run_table() -> str:
@@ -145,11 +163,11 @@ def run_table() -> str:
         fields = {method: model.model_fields[name] for method, model in RUN_TYPES.items() if name in model.model_fields}
         variables, defaults = {}, {}
         for method, field in fields.items():
-            env = marks_of(RUN_TYPES[method], Env).get(name)
+            env = RUN_TYPES[method].variables().get(name)
             variables[method] = " or ".join(f"`{own}`" for own in (env.name, env.alias) if own) if env else ""
             value = recipes[method].get(name, "npu" if name == "device" else field.default)
             defaults[method] = "required" if value is field.default and field.is_required() else _shown(value)
-        only = f" ({', '.join(fields).upper()})" * (len(fields) < len(RUN_TYPES))
+        only = f" ({', '.join(fields).upper()})" if len(fields) < len(RUN_TYPES) else ""
         meanings = {method: _meaning(field) for method, field in fields.items()}
         rows.append(f"| `{name}`{only} | {' | '.join(map(_by_method, (variables, defaults, meanings)))} |")
     return "\n".join(rows)
@@ -169,6 +187,18 @@ def page(title: str, introduction: str, sections: dict[str, str]) -> str:
     )
 
 
+def api_page(package: str) -> str:
+    sections = {
+        f"`{module}`": "\n\n".join(f"::: {module}.{name}" for name in sorted(importlib.import_module(module).__all__))
+        for module in API_MODULES[package]
+    }
+    introduction = (
+        f"These are the public names of `{package}`. The built site shows the signature and the docstring of each. "
+        "[The overview](index.md) says where to start."
+    )
+    return page(package, introduction, sections)
+
+
 def reference_files() -> dict[str, str]:
     adapters = {
         f"`{adapter}`": key_table(model, DatasetConfig if issubclass(model, DatasetConfig) else SourceConfig)
@@ -176,42 +206,42 @@ def reference_files() -> dict[str, str]:
     }
     sources = {
         "Every adapter": key_table(SourceConfig),
-        "Every adapter but `mineru`": key_table(DatasetConfig, SourceConfig),
+        "Every adapter except `mineru` and `parse`": key_table(DatasetConfig, SourceConfig),
     }
     schemas = {"source": source_schema(), "view": json_schema(ViewConfig), "profile": json_schema(Profile)}
     schemas |= {"processing": json_schema(ProcessingConfig), "job": json_schema(JobSettings)} | {
         name: json_schema(own) for name, own in RUN_TYPES.items()
     }
-    return {f"{name}.schema.json": json.dumps(schema, indent=1) + "\n" for name, schema in schemas.items()} | {
+    files = {f"{name}.schema.json": json.dumps(schema, indent=1) + "\n" for name, schema in schemas.items()}
+    files |= {f"python/{package}.md": api_page(package) for package in API_MODULES}
+    return files | {
         "source.md": page(
             "Keys of a source",
-            "[Sources](../sources.md) explains them. An editor can check a file against `source.schema.json`.",
+            "These are the keys of a [source](../sources.md)'s config. "
+            "Your editor can check a file against [source.schema.json](source.schema.json).",
             sources | adapters | {"A registered adapter": key_table(PluginConfig, DatasetConfig)},
         ),
         "view.md": page(
             "Keys of a view",
-            "[Views](../views.md) explains them. `*` stands for a task or a column, and `[]` for each item of a list. "
-            "An editor can check files against `view.schema.json`, `profile.schema.json` and `processing.schema.json`.",
+            "These are the keys of a [view](../views.md)'s config and of a [profile](../profiles.md). In a key, `*` "
+            "stands for a task or a column, and `[]` for each item of a list. Your editor can check files against "
+            "[view.schema.json](view.schema.json), [profile.schema.json](profile.schema.json) and "
+            "[processing.schema.json](processing.schema.json).",
             {
                 "A view": key_table(ViewConfig),
                 "A profile": key_table(Profile),
-                "`--config`": key_table(ProcessingConfig),
+                "The config file of `ocr-data`": key_table(ProcessingConfig),
             },
         ),
         "run.md": page(
-            "Settings of a run",
-            "[Settings](../settings.md) explains the layers and recipes. Defaults are those of `fsdp2` on an NPU. "
-            "An editor can check a file against `sft.schema.json`, `grpo.schema.json` or `dpo.schema.json`.",
-            {"A run": run_table(), "A job, for `submit --job` (`job.schema.json`)": key_table(JobSettings)},
+            "Keys of a run",
+            "[Settings and recipes](../settings.md) says how to give these settings. The defaults are those of the "
+            "recipe `fsdp2` on an NPU. Your editor can check a file against [sft.schema.json](sft.schema.json), "
+            "[grpo.schema.json](grpo.schema.json), [dpo.schema.json](dpo.schema.json) or "
+            "[job.schema.json](job.schema.json).",
+            {"A run": run_table(), "A job, for `submit --job`": key_table(JobSettings)},
         ),
     }
-
-
-def readme() -> str:
-    """Return the README with its table of models as `ocr-train models` lists them."""
-    rows = [["Family", "Profiles", "Not shown"], ["---"] * 3]
-    rows += [[f"`{one.name}`", f"`{'`, `'.join(one.profiles)}`", ", ".join(one.gaps)] for one in list_models()]
-    return with_table(README, rows)
 
 
 def models_page() -> str:
@@ -235,8 +265,6 @@ def with_table(file: Path, *tables: list[list[str]]) -> str:
 
 
 if __name__ == "__main__":
-    README.write_text(readme())
     MODELS_PAGE.write_text(models_page())
-    FOLDER.mkdir(exist_ok=True)
     for file_name, content in reference_files().items():
         (FOLDER / file_name).write_text(content)

@@ -1,136 +1,226 @@
-"""The manual's links lead somewhere, and its commands run."""
+"""The manual's code blocks run as they are written, and print what the manual says."""
 
+import ast
 import importlib
-import json
+import itertools
+import os
 import re
+import runpy
 import shlex
 import shutil
 import subprocess
-import sysconfig
 from importlib.util import find_spec
 from pathlib import Path
 
-import pyarrow.parquet as pq
 import pytest
 import typer.main
-from PIL import Image, ImageDraw
+from PIL import Image
 
 CHECKOUT = Path(__file__).parents[1]
-PAGES = [CHECKOUT / "README.md", *CHECKOUT.glob("docs/**/*.md"), *CHECKOUT.glob("packages/*/README.md")]
+DOCS = CHECKOUT / "docs"
+PAGES = sorted([CHECKOUT / "README.md", *DOCS.rglob("*.md"), *CHECKOUT.glob("packages/*/README.md")])
 PROGRAMS = ("ocr-data", "ocr-train", "ocr-ckpt")
 
-# Later pages use what these make.
-FIRST = ["docs/sources.md", "docs/views.md", "docs/training.md"]
-# Each of these has a test of its own, with the service that it needs. Here it is only parsed.
-NEEDS_A_SERVICE = re.compile(r"cluster (head|worker)|s3://|hf://|--server|--baseline|^(uv|pip|pytest|\.) ")
-# A GRPO start takes minutes, so these are composed, and the SFT run stands in for their checkpoints.
-COMPOSED = re.compile(r"ocr-train (grpo|dpo|submit)|^NNODES")
-STAND_INS = {
-    r"(?<=\s)/(?=data|runs|models)|(?<==)/(?=data|runs|models)": "$WORLD/",
-    r"Qwen/Qwen\S+|opendatalab/\S+": "$WORLD/models/MinerU2.5",
-    r"--device (cuda|npu)": "",
-    r"--count 1000 (.*) --cjk-font \S+": r"--count 1 \1",
-    r"view:papers_sft:\w+": "$ROW_ID",
-    r"(?<=ocr-ckpt) (.*)grpo": r" \1sft",
-    r"export (\S+)/grpo": r"export \1/sft",
-    r"--model-path grpo:": "--model-path sft:",
-    r"/stock --global-step 500": "/stock --global-step 1",
-    r"^(ocr-train (check )?sft) ": r"\1 --device cpu ",
-    r"^ocr-train check (grpo|dpo)": "ocr-train check sft",
-    r"^ocr-train doctor": "ocr-train doctor --device cpu",
-    r"(ocr-train evaluate)": r"\1 --limit 2 --max-new-tokens 4",
-}
+FOLLOW = runpy.run_path(str(DOCS / "follow.py"))
+Block, follow, missing_lines, read_blocks = (
+    FOLLOW[name] for name in ("Block", "follow", "missing_lines", "read_blocks")
+)
+
+TOPICS = [
+    page
+    for page in PAGES
+    if page.parent.name != "guides"
+    and page.name != "practice.md"
+    and any(block.as_shell() for block in read_blocks(page))
+]
+needs_verl = pytest.mark.skipif(find_spec("verl") is None, reason="needs the cpu extra")
 
 
-def blocks(page, languages):
-    return re.findall(rf"```(?:{languages})\n(.*?)```", page.read_text(), re.DOTALL)
+def name_of(page):
+    return str(page.relative_to(CHECKOUT))
 
 
-def commands(page):
-    lines = "".join(blocks(page, "bash|sh")).replace("\\\n", " ").splitlines()
-    return [re.sub(r"\s+#.*", "", line) for line in lines if line.strip()]
+def blocks_in(language):
+    found = [(page, block) for page in PAGES for block in read_blocks(page) if block.language == language]
+    return [pytest.param(block.code, id=name_of(page)) for page, block in found]
 
 
-WITH_COMMANDS = sorted(str(page.relative_to(CHECKOUT)) for page in PAGES if commands(page))
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(CHECKOUT)))
-def test_links_lead_to_a_page_and_a_heading(page):
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_links_work_on_a_git_host(page):
     prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)(?:#([^)]*))?\)", prose):
-        headings = re.findall(r"^#+ (.*)", (page.parent / target if target else page).read_text(), re.MULTILINE)
-        assert not anchor or anchor in [re.sub(r"[^\w -]", "", own.lower()).replace(" ", "-") for own in headings]
+        file = page.parent / target if target else page
+        assert file.is_file()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", file.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
-@pytest.mark.parametrize("name", WITH_COMMANDS)
-def test_commands_use_real_flags(name, monkeypatch):
-    for words in map(shlex.split, commands(CHECKOUT / name)):
-        while re.match(r"[A-Z_]+=", words[0]):
+def test_every_page_is_in_the_menu_of_the_site():
+    listed = re.findall(r'"(\S+\.md)"', (CHECKOUT / "zensical.toml").read_text())
+    assert sorted(listed) == sorted(str(page.relative_to(DOCS)) for page in DOCS.rglob("*.md"))
+
+
+def test_no_block_escapes_the_tests_by_its_language():
+    languages = {block.language for page in PAGES for block in read_blocks(page) if page.name != "architecture.md"}
+    assert languages <= {"bash", "python", "yaml", "toml", "json", "console", "text"}
+
+
+def test_stated_output_follows_a_block_that_runs():
+    for page in (page for page in PAGES if page.name != "troubleshooting.md"):
+        blocks = [Block("text", "", ""), *read_blocks(page)]
+        for before, block in itertools.pairwise(blocks):
+            assert block.language != "console" or before.as_shell(), (name_of(page), block.code)
+
+
+@pytest.mark.parametrize("code", blocks_in("bash"))
+def test_commands_use_real_flags(code, monkeypatch):
+    subprocess.run(["bash", "-n", "-c", code], check=True)
+    for line in code.replace("\\\n", " ").splitlines():
+        words = shlex.split(line, comments=True)
+        while words and re.match(r"[A-Z_]+=", words[0]):
             monkeypatch.setenv(*words.pop(0).split("=", 1))
-        program, *words = words
-        if program in PROGRAMS:
+        if words and words[0] in PROGRAMS:
+            program, *words = words
             command = typer.main.get_command(importlib.import_module(f"{program.replace('-', '_')}.cli").app)
             while hasattr(command, "commands"):
                 command = command.commands[words.pop(0)]
             assert not command.make_context(program, words).args
 
 
-@pytest.fixture(scope="module")
-def world(tmp_path_factory, job_in):
-    """The files that the manual supposes, small, with the configs that it shows."""
-    job = job_in(tmp_path_factory.mktemp("manual"))
-    root = job.root
-    job.environment |= {"WORLD": str(root), "OCR_DATA_ROOT": str(root / "data"), "OCR_CKPT_ROOT": str(root / "runs")}
-    job.environment |= {
-        "PATH": f"{sysconfig.get_path('scripts')}:{job.environment['PATH']}",
-        "TOTAL_TRAINING_STEPS": "1",
-    }
-    job.run("ocr-data init sample")
-    job.run("ocr-train tiny-model models/MinerU2.5")
-    (root / "data/sources").mkdir(parents=True)
-    (root / "sample/sources/Sample").rename(root / "data/sources/Papers")
-    (root / "papers.yaml").write_text(blocks(CHECKOUT / "docs/sources.md", "yaml")[0])
-    view = blocks(CHECKOUT / "docs/views.md", "yaml")[0].replace("layout, ", "")
-    (root / "view.yaml").write_text(view + "split_policy: {train_ratio: 0.6, val_ratio: 0.2}")
-    job.run("ocr-data export-source --source-config papers.yaml")
-    job.run("ocr-data build-view view.yaml")
-    for name in ("papers_rlvr", "pages"):
-        (root / f"{name}.yaml").write_text("extends: view.yaml\nstage: rlvr")
-        job.run(f"ocr-data build-view {name}.yaml")
-    job.environment["ROW_ID"] = pq.read_table(root / "data/views/papers_sft/train")["id"][0].as_py()
-    run = {"model_path": "models/MinerU2.5", "ckpts_dir": "runs/other", "device": "cpu"}
-    run |= {f"{split}_files": f"data/views/papers_sft/{split}" for split in ("train", "val")}
-    (root / "run.yaml").write_text(json.dumps(run))
-    (root / "job.yaml").write_text(blocks(CHECKOUT / "docs/clusters.md", "yaml")[0].replace(":/runs", f":{root}/runs"))
-    (root / "scans").mkdir()
-    for number in range(60):
-        ImageDraw.Draw(image := Image.new("L", (112, 28), "white")).text((4, 8), f"Letter {number}")
-        image.save(root / f"scans/{number}.png")
-        (root / f"scans/{number}.txt").write_text(f"Letter {number}")
+@pytest.mark.parametrize("code", blocks_in("python"))
+def test_python_imports_real_names(code):
+    for node in ast.walk(ast.parse(code)):
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("ocr_"):
+            assert {alias.name for alias in node.names} <= set(importlib.import_module(node.module).__all__)
+
+
+def test_the_plot_shows_the_figures_of_the_manual():
+    rates = runpy.run_path(str(DOCS / "plot.py"))["error_rates"]()
+    drawn = re.findall(r">(\d+\.\d)%</text>", (DOCS / "images/fraktur.svg").read_text())
+    assert drawn == [str(rate) for rate, _, _ in rates.values()] != [], "Run `uv run docs/plot.py`."
+
+
+@pytest.mark.parametrize(
+    ("introduction", "stated", "differs"),
+    [
+        ("", "rows 12\n...\nin .../out", False),
+        ("", "rows 13", True),
+        ("", "in /tmp/out\nrows 12", True),
+        ("It is similar to this:", "rows 13", False),
+        ("It is similar to this:", "pages 12", True),
+    ],
+)
+def test_following_a_page_notices_other_output(introduction, stated, differs, tmp_path):
+    blocks = [Block("bash", "X=12", ""), Block("bash", "echo rows   $X; echo in /tmp/out", "")]
+    _, differences = follow([*blocks, Block("console", stated, introduction)], tmp_path, os.environ)
+    assert bool(differences) == differs
+
+
+def test_following_a_page_names_the_block_that_fails(tmp_path):
+    blocks = [Block("bash", "# Needs: more\nexit 2", ""), Block("python", "assert 1 > 2", "")]
+    (difference,) = follow(blocks, tmp_path, os.environ)[1]
+    assert "assert 1 > 2" in difference
+
+
+def assert_as_stated(blocks, job, **variables):
+    environment = {name: value for name, value in job.environment.items() if name != "OCR_DATA_ROOT"}
+    output, differences = follow(blocks, job.root, environment | variables)
+    assert not differences, "\n\n".join(differences)
+    return output
+
+
+def with_downloads(job):
+    """Let the job use the caller's caches and indexes for models and packages."""
+    del job.environment["HF_HUB_OFFLINE"]
+    prefixes = ("HOME", "HF_", "XDG_", "UV_", "SSL_CERT_", "REQUESTS_CA_", "HTTP", "NO_PROXY")
+    job.environment |= {name: value for name, value in os.environ.items() if name.upper().startswith(prefixes)}
     return job
 
 
-def rehearsed(command):
-    if COMPOSED.search(command):
-        command = command.replace(" --dry-run", "") + " --dry-run" + " --device npu" * ("run.yaml" in command)
-    for pattern, stand_in in STAND_INS.items():
-        if not (pattern.startswith("--device") and COMPOSED.search(command)):
-            command = re.sub(pattern, stand_in, command)
-    return command
+def test_the_guide_to_rewards(tmp_path, job_in):
+    assert_as_stated(read_blocks(DOCS / "guides/rewards-elsewhere.md"), job_in(tmp_path))
 
 
 @pytest.mark.integration
-@pytest.mark.skipif(find_spec("verl") is None, reason="needs the cpu extra")
-@pytest.mark.parametrize("name", FIRST + [name for name in WITH_COMMANDS if name not in FIRST])
-def test_commands_run(world, name):
-    lines = [rehearsed(command) for command in commands(CHECKOUT / name) if not NEEDS_A_SERVICE.search(command)]
-    folder, environment = world.root, world.environment
-    if any(line.startswith("ocr-data init") for line in lines):  # these start from nothing but a folder of scans
-        shutil.copytree(world.root / "scans", (folder := world.root / name.replace("/", "-")) / "scans")
-        environment = {key: value for key, value in environment.items() if not key.startswith("OCR_")}
-    if name == "docs/checkpoints.md":
-        shutil.copytree(world.root / "runs/sft", world.root / "runs/stock", ignore=shutil.ignore_patterns("records"))
-    result = subprocess.run(
-        ["bash", "-exc", "\n".join(lines)], cwd=folder, env=environment, capture_output=True, text=True
-    )
-    assert result.returncode == 0, result.stdout[-2000:] + result.stderr[-4000:]
+@needs_verl
+def test_the_guide_to_fine_tuning_with_two_steps(tmp_path, job_in, samples):
+    (tmp_path / "archiscribe-corpus").symlink_to(samples / "fraktur")
+    blocks = read_blocks(DOCS / "guides/fine-tune.md")
+    training = next(number for number, block in enumerate(blocks) if "ocr-train sft" in block.code)
+    # What the model writes after all its steps is for `python docs/follow.py` to compare, which takes 15 minutes.
+    shortened = [*blocks[:training], Block("bash", "export TOTAL_TRAINING_STEPS=2", "")]
+    shortened += [block for block in blocks[training:] if block.language != "console"]
+    assert_as_stated(shortened, with_downloads(job_in(tmp_path)))
+    assert (tmp_path / "report.html").is_file()
+
+
+@pytest.mark.integration
+@needs_verl
+def test_the_guide_to_teachers(tmp_path, job_in, samples):
+    (tmp_path / "pdfs").mkdir()
+    shutil.copy(next(samples.glob("mineru/**/workflow_diagram_report_origin.pdf")), tmp_path / "pdfs/report.pdf")
+    assert_as_stated(read_blocks(DOCS / "guides/teacher.md"), with_downloads(job_in(tmp_path)))
+
+
+@pytest.mark.integration
+@needs_verl
+def test_the_guide_to_ascend(tmp_path, job_in):
+    assert_as_stated(read_blocks(DOCS / "guides/mineru-to-ascend.md"), job_in(tmp_path))
+
+
+@pytest.mark.integration
+@needs_verl
+@pytest.mark.skipif(not shutil.which("uv"), reason="needs uv")
+def test_the_guide_to_extending(tmp_path, job_in):
+    assert_as_stated(read_blocks(DOCS / "guides/extend.md"), with_downloads(job_in(tmp_path)))
+
+
+@pytest.fixture(scope="module")
+def practice(tmp_path_factory, job_in):
+    job = job_in(tmp_path_factory.mktemp("practice"))
+    assert_as_stated(read_blocks(DOCS / "practice.md"), job)
+    return job
+
+
+@pytest.mark.integration
+@needs_verl
+@pytest.mark.parametrize("page", TOPICS, ids=name_of)
+def test_a_topic_in_the_practice_folder(page, practice):
+    assert_as_stated(read_blocks(page), practice, OCR_DATA_ROOT=str(practice.root / "data"))
+
+
+MISTAKES = """
+mkdir nolabels gbk
+cp a.png nolabels && cp a.png gbk && printf '\\xd6\\xd0' > gbk/a.txt
+sed 's/^split_policy/split_polcy/' data/configs/view_sft.yaml > typo.yaml
+echo '{extends: data/configs/view_sft.yaml, split_policy: {train_ratio: 0.999, val_ratio: 0.001}}' > few.yaml
+echo '{model_path: models/tiny, train_files: data/views/sample_sft/train, ckpts_dir: runs/bad,
+  device: cuda, batch_size: 12, max_tokens: 70}' > bad.yaml
+echo '{recipe: ocr, model_path: sizes/Qwen2.5-VL-7B, random_weights: true, ckpts_dir: runs/bad, device_memory: 910b,
+  train_files: data/views/sample_rlvr/train, val_files: data/views/sample_rlvr/val}' > large.yaml
+set +e
+ocr-data init other --from nolabels
+ocr-data init other --from gbk
+ocr-data preview sample_sft
+export OCR_DATA_ROOT=$PWD/data
+ocr-data build-view typo.yaml
+ocr-data build-view few.yaml
+WANDB_MODE=online ocr-train check sft --config bad.yaml
+ocr-train check sft --config run.yaml --train-file data/views/sample_rlvr/train --ckpts-dir runs/bad
+ocr-train check grpo --config large.yaml
+"""
+
+
+@pytest.mark.integration
+@needs_verl
+def test_troubleshooting_quotes_real_messages(practice):
+    Image.new("L", (100, 30)).save(practice.root / "a.png")
+    real_sizes = runpy.run_path(str(CHECKOUT / "packages/ocr-train/tests/real_sizes.py"))
+    real_sizes["write_real_sizes"](practice.root / "sizes")
+
+    output = assert_as_stated([Block("bash", MISTAKES, "")], practice)
+
+    quoted = [block for block in read_blocks(DOCS / "troubleshooting.md") if block.language == "console"]
+    assert quoted
+    assert [line for block in quoted for line in missing_lines(block, output)] == [], output
