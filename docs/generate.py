@@ -5,6 +5,7 @@ The pages of keys and the JSON Schemas come from the config models, the pages of
 """
 
 import importlib
+import inspect
 import json
 from collections.abc import Iterator
 from pathlib import Path
@@ -158,7 +159,7 @@ def key_table(model: type[BaseModel], inherited: type[BaseModel] = BaseModel) ->
 
 def run_table() -> str:
     recipes = {method: load_recipe(method, "npu", "fsdp2").settings for method in RUN_TYPES}
-    rows = ["| Key | Variable | Default | Meaning |", "|---|---|---|---|"]
+    rows = ["| Key and variable | Default | Meaning |", "|---|---|---|"]
     for name in dict.fromkeys(name for model in RUN_TYPES.values() for name in model.model_fields):
         fields = {method: model.model_fields[name] for method, model in RUN_TYPES.items() if name in model.model_fields}
         variables, defaults = {}, {}
@@ -169,7 +170,8 @@ def run_table() -> str:
             defaults[method] = "required" if value is field.default and field.is_required() else _shown(value)
         only = f" ({', '.join(fields).upper()})" if len(fields) < len(RUN_TYPES) else ""
         meanings = {method: _meaning(field) for method, field in fields.items()}
-        rows.append(f"| `{name}`{only} | {' | '.join(map(_by_method, (variables, defaults, meanings)))} |")
+        names = "<br>".join(filter(None, [f"`{name}`{only}", _by_method(variables)]))
+        rows.append(f"| {names} | {_by_method(defaults)} | {_by_method(meanings)} |")
     return "\n".join(rows)
 
 
@@ -187,11 +189,20 @@ def page(title: str, introduction: str, sections: dict[str, str]) -> str:
     )
 
 
+def api_entries(module_name: str) -> Iterator[str]:
+    """Yield the directives that the site expands into signatures and docstrings, the functions first."""
+    module = importlib.import_module(module_name)
+    for name in sorted(module.__all__, key=lambda name: (name[0].isupper(), name)):
+        value = getattr(module, name)
+        if value in RUN_TYPES.values():  # only its settings are public
+            yield f"::: {module_name}.{name}\n    options: {{members: false}}"
+            yield "Its attributes are the [keys of a run](../run.md)."
+        elif not inspect.ismodule(value):
+            yield f"::: {module_name}.{name}"
+
+
 def api_page(package: str) -> str:
-    sections = {
-        f"`{module}`": "\n\n".join(f"::: {module}.{name}" for name in sorted(importlib.import_module(module).__all__))
-        for module in API_MODULES[package]
-    }
+    sections = {f"`{module}`": "\n\n".join(api_entries(module)) for module in API_MODULES[package]}
     introduction = (
         f"These are the public names of `{package}`. The built site shows the signature and the docstring of each. "
         "[The overview](index.md) says where to start."
