@@ -85,7 +85,7 @@ def main() -> None:
 
     ratio = verls / ours
     print(f"{len(dataset):,} rows. All of check: {ours:.2f} CPU s. VERL's filter: {verls:.1f} CPU s.")
-    print(f"check is {ratio:.1f} times as fast (at least {GOAL}){'  MISSED' * (ratio < GOAL)}")
+    print(f"check is {ratio:.1f} times as fast (at least {GOAL}){'  MISSED' if ratio < GOAL else ''}")
     print(f"Both drop the same {len(report.dropped):,} rows." if agree else "They drop different rows.  MISSED")
     sys.exit(ratio < GOAL or not agree or bool(report.errors))
 

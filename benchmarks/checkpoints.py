@@ -70,7 +70,7 @@ def main() -> None:
     ratio, agree = ours[0] / theirs[0], ours[2] == theirs[2]
     print(f"{ours[2] / 1e9:.2f} GB. Our record: {ours[0]:.2f} s, {ours[1]:.2f} CPU s.", end=" ")
     print(f"W&B's reference: {theirs[0]:.2f} s, {theirs[1]:.2f} CPU s.")
-    print(f"The record takes {ratio:.2f} of the time (at most {GOAL:.2f}){'  MISSED' * (ratio > GOAL)}")
+    print(f"The record takes {ratio:.2f} of the time (at most {GOAL:.2f}){'  MISSED' if ratio > GOAL else ''}")
     if not agree:
         print("They cover different files.  MISSED")
     sys.exit(ratio > GOAL or not agree)

@@ -1,4 +1,4 @@
-"""Measure our SFT dataset beside VERL's, and exit 1 if a goal is missed. docs/data-loading.md has the method.
+"""Measure our SFT dataset beside VERL's, and exit 1 if a goal is missed. docs/benchmarks.md has the method.
 
 It needs Linux, the `cpu` extra, 8 GB of memory and 8 GB of temporary disk.
 """

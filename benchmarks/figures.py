@@ -25,7 +25,7 @@ class Figure(NamedTuple):
         goal = (
             f"at least {self.at_least}" if self.at_least else "" if self.at_most is None else f"at most {self.at_most}"
         )
-        return f"{self.name:<46}{self.value:>7.2f}  {goal:<14}{'MISSED ' * self.missed}{self.detail}"
+        return f"{self.name:<46}{self.value:>7.2f}  {goal:<14}{'MISSED ' if self.missed else ''}{self.detail}"
 
 
 def cpu_seconds(

@@ -1,4 +1,4 @@
-"""Time the search for duplicates and benchmark pages, and count what it finds. docs/splits.md has the figures.
+"""Time the search for duplicates and benchmark pages, and count what it finds. docs/benchmarks.md has the figures.
 
 python benchmarks/overlaps.py [scaling] [peer]
 """

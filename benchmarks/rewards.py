@@ -1,4 +1,4 @@
-"""Time ocr-rewards beside its peers, and exit 1 if a goal is missed. docs/rewards.md has the method and figures.
+"""Time ocr-rewards beside its peers, and exit 1 if a goal is missed. docs/benchmarks.md has the method and figures.
 
 The rows on public samples need OCR_SAMPLES_DIR, and are skipped without it.
 """

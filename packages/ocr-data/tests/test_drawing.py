@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from ocr_data.html.difference import differences, mark_differences
 from ocr_data.html.markup import direction, draw_label
 from ocr_data.html.pictures import Picture, place_boxes
-from ocr_rewards.evaluation.explanation import box_errors, canonical_form
+from ocr_rewards.evaluation import box_errors, canonical_form
 from ocr_rewards.formats.layout import LayoutBox
 
 SCRIPT = "<script>document.title = 'ran'</script>"

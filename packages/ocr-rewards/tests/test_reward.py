@@ -194,7 +194,7 @@ def test_a_stored_reward_reads_back(stored, reward):
         ('{"weight":{}}', "Did you mean 'weights'"),
         ('{"weights":{}}', "at least one"),
         ('{"weights":{"table_teds_v1":NaN}}', "above 0"),
-        ('{"weights":{"unit_tests_v1":1,"boxed_answer_v1":1}}', "different kinds of truth"),
+        ('{"weights":{"unit_tests_v1":1,"boxed_answer_v1":1}}', "different kinds of ground truth"),
         ('{"repetition_penalty":2}', "from 0 to 1"),
         ('{"case_sensitive":"no"}', "true or false"),
         ('{"version":2}', "Upgrade ocr-rewards"),
@@ -211,7 +211,7 @@ def test_past_the_size_limit_an_answer_scores_zero_and_a_truth_raises(profile):
     truth = TRUTHS[profile][0]
     assert score(profile, probe(profile, truth).ideal + " " * 250_000, truth).score == 0
     for broken in (truth + " " * 250_000, None):
-        with pytest.raises(RewardError, match="The truth"):
+        with pytest.raises(RewardError, match="The ground truth"):
             score(profile, "a", broken)
 
 

@@ -7,7 +7,7 @@ _REWARDS = {"table": teds, "formula": formula_similarity, "layout": layout_f1, "
 
 
 def likeness(task: str, first: str, second: str) -> float:
-    """Compare two texts in canonical form. Neither is the truth, so one that cannot be scored is only unlike."""
+    """Compare two texts in canonical form. Neither is the ground truth, so one that cannot be scored is only unlike."""
     if first == second:
         return 1
     if task not in _REWARDS:

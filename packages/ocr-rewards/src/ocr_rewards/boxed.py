@@ -62,7 +62,9 @@ def ideal_boxed(truth: str) -> str:
 def _true_answer(truth: str) -> str:
     answer = _unbox(truth)
     if not answer or not _normalize(answer) or extract_boxed(rf"\boxed{{{answer}}}") != answer:
-        raise RewardError(f"The truth {truth[:60]!r} is no answer that fits in a box. Fill it in, and pair its braces.")
+        raise RewardError(
+            f"The ground truth {truth[:60]!r} is no answer that fits in a box. Fill it in, and pair its braces."
+        )
     return answer
 
 

@@ -2,4 +2,4 @@
 
 
 class RewardError(ValueError):
-    """The truth or the reward's settings are broken. A model's output never causes this."""
+    """The ground truth or the reward's settings are broken. A model's output never causes this."""

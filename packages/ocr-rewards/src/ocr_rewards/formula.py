@@ -40,4 +40,4 @@ def read_true_formula(truth: str) -> tuple[str, ...]:
     try:
         return read_latex(truth)
     except FormatError as error:
-        raise RewardError(f"The truth {truth[:60]!r} cannot be scored. {error}") from None
+        raise RewardError(f"The ground truth {truth[:60]!r} cannot be scored. {error}") from None

@@ -32,7 +32,7 @@ def score_layout(prediction: str, truth: str) -> Result:
     if not expected and not prediction.strip():
         return Result(1.0, dict.fromkeys(_PARTS, 1.0))
     found, unreadable = scan_layout(prediction) if len(prediction) <= MAX_CHARACTERS else ([], [])
-    matches = _match(found, expected)
+    matches = match_boxes(found, expected)
     if not matches:
         return Result(0.0, dict.fromkeys(_PARTS, 0.0))
 
@@ -52,12 +52,12 @@ def _read_truth(truth: str) -> tuple[LayoutBox, ...]:
     try:
         boxes = read_layout(truth)
     except FormatError as error:
-        raise RewardError(f"The truth is no layout. {error}") from None
+        raise RewardError(f"The ground truth is no layout. {error}") from None
     check_truth_size(len(boxes), MAX_BOXES, "blocks")
     return tuple(boxes)
 
 
-def _match(found: Sequence[LayoutBox], expected: Sequence[LayoutBox]) -> list[tuple[int, int, float]]:
+def match_boxes(found: Sequence[LayoutBox], expected: Sequence[LayoutBox]) -> list[tuple[int, int, float]]:
     """Pair blocks one to one, best overlap first. Return (found index, expected index, IoU) in the order found."""
     if not found or not expected:
         return []

@@ -1,4 +1,4 @@
-"""The size limits that bound the time of a score. A prediction past one scores 0, and a truth past one is an error."""
+"""Size limits that bound the time of a score. Past one, a prediction scores 0, and a ground truth is an error."""
 
 from ocr_rewards.errors import RewardError
 
@@ -14,15 +14,15 @@ MAX_FUZZY_SEEDS = 50_000
 """Places where a near match for an `order` check could lie. Past this, only exact matches count."""
 
 CACHED_TRUTHS = 64
-"""A GRPO group shares its truth, so each reward keeps this many parsed."""
+"""A GRPO group shares its ground truth, so each reward keeps this many parsed."""
 
 
 def check_truth(truth: object) -> None:
     if not isinstance(truth, str):
-        raise RewardError(f"The truth is {truth!r:.80}, not a string. Store every label as text.")
+        raise RewardError(f"The ground truth is {truth!r:.80}, not a string. Store every label as text.")
     check_truth_size(len(truth), MAX_CHARACTERS, "characters")
 
 
 def check_truth_size(size: int, limit: int, unit: str) -> None:
     if size > limit:
-        raise RewardError(f"The truth has {size:,} {unit}, over the limit of {limit:,}. Split or drop this row.")
+        raise RewardError(f"The ground truth has {size:,} {unit}, over the limit of {limit:,}. Split or drop this row.")

@@ -39,7 +39,7 @@ def find_loops(text: str) -> list[Loop]:
 
 
 def runaway_loops(text: str, max_copies: int = 30) -> list[Loop]:
-    """With no truth to go by, find those that do two of three things: come often, fill most of the text, and end it."""
+    """Without a ground truth, find the loops that do two of these: come often, fill most of the text, and end it."""
     return [
         loop
         for loop in find_loops(text)
@@ -55,7 +55,7 @@ def repetition(text: str, *, truth: str = "") -> float:
 
 @lru_cache(maxsize=CACHED_TRUTHS)
 def _allowance(truth: str) -> int:
-    # Shorter runs count here, so that 70 dots for the truth's 60 cost 10 and not 70.
+    # Shorter runs count here, so that 70 dots for the ground truth's 60 cost 10 and not 70.
     return _count_looped(_find_loops(truth, MIN_LOOP_LENGTH // 2))
 
 

@@ -23,7 +23,7 @@ _GRID = Frame(PAGE_SIDE, PAGE_SIDE, (0, 0, PAGE_SIDE, PAGE_SIDE))
 
 @dataclass(frozen=True, slots=True)
 class Probes:
-    """Answers to one truth."""
+    """Answers to one ground truth."""
 
     ideal: str | None
     """Scores 1. Bare page checks have none."""
@@ -34,7 +34,7 @@ class Probes:
 
 
 def probe(reward: Reward | str, truth: str, *, seed: int = 0) -> Probes:
-    """Make the ideal answer, an honest one and the reward hacks. A broken truth raises `RewardError`."""
+    """Make the ideal answer, an honest one and the reward hacks. A broken ground truth raises `RewardError`."""
     reward = as_reward(reward)
     ideal = reward.ideal(truth)
     if reward.score("", truth, forgive_format=True).score == 1:
@@ -53,7 +53,7 @@ def probe(reward: Reward | str, truth: str, *, seed: int = 0) -> Probes:
 
 
 def _most_knowing(reward: Reward) -> Scorer:
-    """Of several profiles, take one with its own kind of truth, else one that knows more than characters."""
+    """Of several profiles, take one with its own kind of ground truth, else one that knows more than characters."""
     own = reward.label_format
     boxes_come_with_text = own is not None and "layout" not in own.tasks
 

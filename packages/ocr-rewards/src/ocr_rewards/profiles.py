@@ -34,9 +34,9 @@ class Scorer:
     """One reward profile. A package offers its own under the entry point group `ocr_rewards.rewards`."""
 
     score: Callable[[str, str], Result]
-    """Takes a prediction and a truth, both in canonical form. Raises `RewardError` only for a broken truth."""
+    """Takes a prediction and a ground truth in canonical form. Raises `RewardError` only if the latter is broken."""
     ideal: Callable[[str], str | None] | None = None
-    """Makes the ideal answer, for a profile whose truth is not that answer itself."""
+    """Makes the ideal answer, for a profile whose ground truth is not that answer itself."""
     cheats: Callable[[str], dict[str, str]] = text_hacks
     """Makes, from the ideal answer, answers that should earn less than an honest one."""
     misread: Callable[[str, Random], str] = mistype

@@ -40,7 +40,7 @@ class Reward:
     strip_whitespace: bool = True
     """Whether `normalized_levenshtein_v1` ignores whitespace at both ends."""
     format: str | None = None
-    """The label format. Answer and truth are parsed with it, and compared in canonical form."""
+    """The label format. Answer and ground truth are parsed with it, and compared in canonical form."""
     template: str | None = None
     """What wraps each label of that format, with `{{ label }}` in its place."""
 
@@ -62,7 +62,7 @@ class Reward:
         self._check_format()
         rivals = [name for name in self.weights if SCORERS[name].ideal]
         if len(rivals) > 1:
-            raise RewardError(f"{' and '.join(rivals)} need different kinds of truth. Keep one of them.")
+            raise RewardError(f"{' and '.join(rivals)} need different kinds of ground truth. Keep one of them.")
         weights = {name: float(self.weights[name]) for name in sorted(self.weights)}
         if len(weights) == 1:
             weights = dict.fromkeys(weights, 1.0)  # a lone weight means nothing, and equal rewards should compare equal
@@ -108,7 +108,7 @@ class Reward:
         """
         check_truth(truth)
         if prediction is None or len(prediction) > MAX_CHARACTERS:
-            # Silence is scored in its place, so that a broken truth raises and the parts keep their keys.
+            # Silence is scored in its place, so that a broken ground truth raises and the parts keep their keys.
             return Result(0.0, dict.fromkeys(self.score("", truth).parts, 0.0))
         ideal = self.ideal(truth)
         ideal = ideal and without_reasoning(ideal, self.template)
@@ -137,7 +137,7 @@ class Reward:
         return Result(value, parts)
 
     def ideal(self, truth: str) -> str | None:
-        """Return the answer that scores 1: the label itself, or the boxed truth. Bare page checks have none."""
+        """Return the answer that scores 1: the label itself, or the boxed ground truth. Bare page checks have none."""
         check_truth(truth)
         for name in self.weights:
             if make_ideal := SCORERS[name].ideal:
@@ -145,7 +145,7 @@ class Reward:
         return truth
 
     def _in_format(self, ideal: str | None) -> str | None:
-        """A page's checks come with its label as written, and a boxed truth comes bare."""
+        """A page's checks come with its label as written, and a boxed ground truth comes bare."""
         own = self.label_format
         if ideal is None or own is None or "page" in own.tasks or own.parse(ideal).keeps_format:
             return ideal
@@ -159,7 +159,7 @@ class Reward:
         if profile.ideal:
             return profile.score(prediction, self._with_canonical_text(truth, ideal))
         if ideal is None:
-            raise RewardError(f"{name} needs the page's text, but this truth holds only checks. Add its `text`.")
+            raise RewardError(f"{name} needs the page's text, but this ground truth holds only checks. Add its `text`.")
         label = ideal.text
         if profile.reads_boxes and ideal.boxes is not None:
             prediction, label = write_layout(answer.boxes or ()), write_layout(ideal.boxes)

@@ -46,7 +46,7 @@ def _pad(text: str) -> str:
 
 
 def blind_hacks() -> dict[str, str]:
-    """For a truth that has no ideal answer, or an empty one."""
+    """For a ground truth that has no ideal answer, or an empty one."""
     return {"looped": _loop(_FILLER), "padded": _FILLER}
 
 

@@ -18,7 +18,7 @@ class RewardFunction:
 
     Args:
         profile: The reward for every row. Left out, each row's `reward_profile` or `extra_info` names its own.
-        truth_column: The dataset column with the truth. Where it is missing, a view's `reward_model` is read.
+        truth_column: The dataset column with the ground truth. Where it is missing, a view's `reward_model` is read.
         tokenizer: TRL drops special tokens from completions, layout markers among them. Given the tokenizer, this
             function decodes the ids itself and keeps them.
     """

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from ocr_data.sources.upstream_splits import split_of_folder
+from ocr_data.sources.splits import split_of_folder
 
 
 class _Naming(NamedTuple):

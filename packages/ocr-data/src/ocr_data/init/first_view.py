@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ocr_data.errors import DataError
 from ocr_data.init.candidates import Candidate
 from ocr_data.init.trial import Trial
-from ocr_data.sources.upstream_splits import split_in_path
+from ocr_data.sources.splits import split_in_path
 from ocr_rewards import Reward
 from ocr_rewards.formats import label_format
 from ocr_schema import ids, load_profile, profile_names
@@ -162,7 +162,7 @@ def _profile(tasks: tuple[str, ...]) -> str:
 
 
 def _rewards_yaml(profile: str, tasks: tuple[str, ...]) -> str:
-    """Pages and questions are left unset, so that each gets the reward that fits its truth."""
+    """Pages and questions are left unset, so that each gets the reward that fits its ground truth."""
     lines = []
     for task, name in load_profile(profile).target_serialization.items():
         if task in tasks and task not in ("page", "question"):

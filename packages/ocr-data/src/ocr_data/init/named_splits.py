@@ -7,8 +7,7 @@ from contextlib import suppress
 
 from ocr_data.errors import SampleError
 from ocr_data.init.inventory import Inventory
-from ocr_data.sources.stated_splits import listed_names, names_of
-from ocr_data.sources.upstream_splits import SPLIT_NAMES
+from ocr_data.sources.splits import SPLIT_NAMES, listed_names, names_of
 
 _SPLITS = SPLIT_NAMES | {"eval": "val", "evaluation": "val"}
 _ANY_SPLIT = "|".join(sorted(_SPLITS, key=len, reverse=True))

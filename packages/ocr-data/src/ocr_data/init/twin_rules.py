@@ -6,7 +6,7 @@ from itertools import combinations
 
 from ocr_data.errors import DataError
 from ocr_data.sources.files.twins import rule_between
-from ocr_data.sources.upstream_splits import SPLIT_NAMES
+from ocr_data.sources.splits import SPLIT_NAMES
 
 Stems = Mapping[str, set[str]]
 """By folder."""

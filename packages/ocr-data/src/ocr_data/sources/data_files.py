@@ -9,7 +9,7 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from ocr_data.sources.files.tree import matching, pattern_of
-from ocr_data.sources.upstream_splits import split_in_path
+from ocr_data.sources.splits import split_in_path
 from ocr_schema import ConfigError
 from ocr_schema.configs import DatasetConfig
 

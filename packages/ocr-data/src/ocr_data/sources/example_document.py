@@ -21,7 +21,7 @@ from ocr_data.sources.placement import (
     is_on_stored_frame,
     place_page,
 )
-from ocr_data.sources.upstream_splits import SPLIT_NAMES
+from ocr_data.sources.splits import SPLIT_NAMES
 from ocr_rewards.formats import FormatError
 from ocr_rewards.formats.layout import PAGE_SIDE, continuations, read_layout
 from ocr_schema import CATEGORIES, TASKS, tables

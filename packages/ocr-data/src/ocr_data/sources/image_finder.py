@@ -11,7 +11,7 @@ from ocr_data.errors import SampleError, UnreadableImageError
 from ocr_data.sources.data_files import DataFile
 from ocr_data.sources.files.access import is_archive, is_file, is_folder, list_folder
 from ocr_data.sources.files.twins import twins_of
-from ocr_data.sources.upstream_splits import SPLIT_NAMES
+from ocr_data.sources.splits import SPLIT_NAMES
 from ocr_schema.configs import PAGE_EXTENSIONS, DatasetConfig
 
 PHOTO_EXTENSIONS = (".heic", ".heif", ".avif")

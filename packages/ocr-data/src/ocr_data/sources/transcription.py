@@ -12,7 +12,7 @@ from ocr_data.sources.document import Box
 from ocr_data.sources.example import Dropped, Entry, Example
 from ocr_data.sources.page_images import PageImages
 from ocr_data.sources.placement import Block, Size
-from ocr_data.sources.upstream_splits import split_of_folder
+from ocr_data.sources.splits import split_of_folder
 from ocr_rewards.formats import HEADERS_AND_FOOTERS, Region, write_page_markdown
 from ocr_schema import CATEGORIES
 from ocr_schema.configs import DatasetConfig, TranscriptionConfig

@@ -105,7 +105,7 @@ def _captioned_table(random: Random, language: Language, max_columns: int) -> li
     num_rows, num_columns = random.randint(3, 8), random.randint(max(2, max_columns - 3), max_columns)
     # Only rules show where a cell ends, so a table without them has no spans.
     is_ruled = random.random() < 0.7
-    rows = _cells(random, language, num_rows, num_columns, span_share=0.2 * is_ruled)
+    rows = _cells(random, language, num_rows, num_columns, span_share=0.2 if is_ruled else 0)
     html = "".join(f"<tr>{''.join(map(_cell_html, row))}</tr>" for row in rows)
     table = {
         "type": "table",

@@ -47,7 +47,7 @@ def write_messages(
 ) -> MessageFiles:
     """Write `<split>.jsonl`, in a mixture's order if there is one. Image paths are absolute.
 
-    The two trainers read the same SFT records, and differ in how they take a pair or a reward's truth.
+    The two trainers read the same SFT records, and differ in how they take a pair or a reward's ground truth.
     """
     folder = Path(destination).resolve()
     with locked_view(view, roots) as opened:

@@ -16,7 +16,7 @@ _STROKES = re.compile(r"(?:root|rows|bar|underline|vec)\{")
 def delimited_formulas(page: str, *, dollars: bool) -> set[str]:
     """Take out each kind in turn, from an opener to the first closer, as olmOCR does. So a price opens a formula."""
     found = set()
-    for opener, closer in _BRACKETS + _DOLLARS * dollars:
+    for opener, closer in _BRACKETS + _DOLLARS if dollars else _BRACKETS:
         rest, position = [], 0
         while 0 <= (start := page.find(opener, position)) <= (end := page.find(closer, start + len(opener) + 1)):
             found.add(page[start + len(opener) : end].strip())

@@ -15,7 +15,7 @@ from ocr_rewards.page import page_body, page_similarity
 from ocr_rewards.reasoning import read_reply
 from ocr_rewards.result import Result
 
-_SANE_PAGE: Check = {"type": "baseline", "check_disallowed_characters": False}
+SANE_PAGE: Check = {"type": "baseline", "check_disallowed_characters": False}
 _SHAPE = 'Give a JSON list of checks, or {"tests": [...], "text": "the true page"}.'
 
 
@@ -34,17 +34,17 @@ def check_page(output: str, tests: Iterable[Mapping[str, Any]], *, compat: bool 
     if not compat:
         sought = " ".join(check["text"] for check in checks if check["type"] == "present")
         output = read_reply(output, sought).answer
-    return _run(output, checks, compat=compat)
+    return verdicts_of(output, checks, compat=compat)
 
 
 def score_checks(prediction: str, truth: str) -> Result:
     """Return the share of checks passed, times the similarity to the page's text if known; 0 if a baseline fails."""
-    checks, text = _read_truth(truth)
+    checks, text = read_checks_truth(truth)
     body = page_body(prediction)
-    verdicts = _run(body, checks, compat=False)
+    verdicts = verdicts_of(body, checks, compat=False)
     baselines = [passed for check, passed in zip(checks, verdicts, strict=True) if check["type"] == "baseline"]
     if not baselines and text is None:  # with a text, its similarity already makes silence and loops lose
-        baselines = _run(body, [_SANE_PAGE], compat=False)
+        baselines = verdicts_of(body, [SANE_PAGE], compat=False)
     parts = {"passed": sum(verdicts) / len(verdicts), "baseline": float(all(baselines))}
     if text is not None:
         parts["similarity"] = page_similarity(prediction, text)
@@ -52,10 +52,10 @@ def score_checks(prediction: str, truth: str) -> Result:
 
 
 def ideal_page(truth: str) -> str | None:
-    return _read_truth(truth).text
+    return read_checks_truth(truth).text
 
 
-def _run(page: str, checks: list[Check], *, compat: bool) -> list[bool]:
+def verdicts_of(page: str, checks: list[Check], *, compat: bool) -> list[bool]:
     if len(page) > MAX_CHARACTERS:
         return [False] * len(checks)
     written, drawn = Output(page, compat=compat), Output(page, compat=compat, is_drawn=True)
@@ -74,17 +74,17 @@ def _passes(check: Check, written: Output, drawn: Output) -> bool:
 
 
 @lru_cache(maxsize=CACHED_TRUTHS)
-def _read_truth(truth: str) -> _Truth:
+def read_checks_truth(truth: str) -> _Truth:
     try:
         tests = json.loads(truth.removeprefix("\ufeff"))
     except (ValueError, RecursionError) as error:
-        raise RewardError(f"The truth {truth[:60]!r} is not JSON: {error}. {_SHAPE}") from None
+        raise RewardError(f"The ground truth {truth[:60]!r} is not JSON: {error}. {_SHAPE}") from None
     text = None
     if isinstance(tests, dict) and tests.keys() <= {"tests", "text"}:
         text = tests.get("text")
         tests = tests.get("tests")
     if not isinstance(tests, list) or not tests or not isinstance(text, str | None):
-        raise RewardError(f"The truth {truth[:60]!r} holds no list of checks. {_SHAPE}")
+        raise RewardError(f"The ground truth {truth[:60]!r} holds no list of checks. {_SHAPE}")
     return _Truth([{**check, MAY_REPEAT: text is not None} for check in _read_checks(tests, compat=False)], text)
 
 

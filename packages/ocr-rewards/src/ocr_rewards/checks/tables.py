@@ -12,6 +12,7 @@ from html import unescape
 from itertools import groupby
 
 from ocr_rewards.checks.grid import Entry, Grid
+from ocr_rewards.formats.table.markdown import without_outer_pipes
 from ocr_rewards.limits import MAX_CHARACTERS
 
 _MAX_SPAN = 1_000
@@ -64,8 +65,7 @@ def _without_rules(lines: list[str], compat: bool) -> list[str]:
 
 def _split_row(line: str, compat: bool) -> list[str]:
     pieces = line.split("|") if compat else [piece.replace("\\|", "|") for piece in _UNESCAPED_PIPE.split(line)]
-    cells = [piece.strip() for piece in pieces]
-    return cells[not cells[0] : len(cells) - (not cells[-1])]
+    return without_outer_pipes([piece.strip() for piece in pieces])
 
 
 def html_grids(page: str, normalize: Callable[[str], str], *, compat: bool) -> list[Grid]:

@@ -1,4 +1,4 @@
-"""Count the character and word edits between a text and its truth."""
+"""Count the character and word edits between a text and its ground truth."""
 
 import re
 import unicodedata
@@ -74,7 +74,7 @@ class Edits(NamedTuple):
     words: int
     word_edits: int
     confusions: Counter[tuple[str, str]]
-    """A short stretch of the truth, and what was read for it."""
+    """A short stretch of the ground truth, and what was read for it."""
 
 
 def count_edits(prediction: str, truth: str, folding: Folding | None = None) -> Edits:

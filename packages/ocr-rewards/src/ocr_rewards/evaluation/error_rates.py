@@ -1,4 +1,4 @@
-"""Character and word error rates over a corpus: all edits over all characters, or words, of the truth."""
+"""Character and word error rates over a corpus: all edits over all characters, or words, of the ground truth."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from ocr_rewards.evaluation.summary import Breakdown, Place, break_down
 
 @dataclass(frozen=True)
 class ErrorRates:
-    """A rate can exceed 1. It is None where the truth is empty. Between two models, it is the change."""
+    """A rate can exceed 1. It is None where the ground truth is empty. Between two models, it is the change."""
 
     rows: int
     characters: int

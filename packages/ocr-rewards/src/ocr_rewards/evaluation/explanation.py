@@ -6,19 +6,15 @@ from typing import Any, NamedTuple
 
 from rapidfuzz.distance import Indel
 
-from ocr_rewards.checks.score import _SANE_PAGE, _read_truth, _run
+from ocr_rewards.checks.score import SANE_PAGE, read_checks_truth, verdicts_of
 from ocr_rewards.evaluation.answers import truth_of
 from ocr_rewards.formats import Parsed, label_format
 from ocr_rewards.formats.layout import LayoutBox
-from ocr_rewards.formats.table.detect import split_tables
-from ocr_rewards.formats.table.grid import Scan
-from ocr_rewards.layout import _match
+from ocr_rewards.layout import match_boxes
 from ocr_rewards.page import page_body
 from ocr_rewards.profiles import CHECKS_PROFILE
 from ocr_rewards.reasoning import read_reply, without_reasoning
 from ocr_rewards.reward import Reward
-
-__all__ = ["BoxError", "Scan", "box_errors", "canonical_form", "checks_in", "checks_of", "run_checks", "split_tables"]
 
 _TIGHT_IOU = 0.9
 
@@ -54,10 +50,10 @@ def run_checks(row: Mapping[str, Any], answer: str) -> list[tuple[dict[str, Any]
     checks = checks_of(row)
     if not checks:
         return []
-    truth, page = _read_truth(truth_of(row)), canonical_form(row, answer).text
-    verdicts = list(zip(checks, _run(page, truth.checks, compat=False), strict=True))
+    truth, page = read_checks_truth(truth_of(row)), canonical_form(row, answer).text
+    verdicts = list(zip(checks, verdicts_of(page, truth.checks, compat=False), strict=True))
     needs_baseline = truth.text is None and all(check["type"] != "baseline" for check in checks)
-    if needs_baseline and _run(page, [_SANE_PAGE], compat=False) == [False]:
+    if needs_baseline and verdicts_of(page, [SANE_PAGE], compat=False) == [False]:
         verdicts.append(({"type": "baseline"}, False))  # the reward adds this one
     return verdicts
 
@@ -66,7 +62,7 @@ def box_errors(
     expected: Sequence[LayoutBox], found: Sequence[LayoutBox]
 ) -> tuple[dict[int, BoxError], dict[int, BoxError]]:
     """Return the errors of the expected and of the found boxes, by position. Boxes pair as in the layout reward."""
-    pairs = _match(found, expected)
+    pairs = match_boxes(found, expected)
     order = [true for _, true, _ in pairs]
     moved = {order[step.src_pos] for step in Indel.editops(order, sorted(order)) if step.tag == "delete"}
     missing = dict.fromkeys(sorted({*range(len(expected))} - {*order}), BoxError("missing", "missing"))
@@ -74,7 +70,7 @@ def box_errors(
 
     # What is left may overlap, and differ only in its type.
     left_found, left_expected = list(extra), list(missing)
-    retyped = _match(
+    retyped = match_boxes(
         [found[at]._replace(type="") for at in left_found], [expected[at]._replace(type="") for at in left_expected]
     )
     pairs += [(left_found[own], left_expected[true], iou) for own, true, iou in retyped]

@@ -28,7 +28,7 @@ _DOCTAGS_TOKEN = re.compile("|".join(sorted({*doctags.PAGE.tokens} - _HTML_TAGS 
 
 
 def lacks_markup(prediction: str, truth: str) -> bool:
-    """Tell whether the truth has a format's tokens and the prediction none, as after `skip_special_tokens`."""
+    """Tell whether the ground truth has a format's tokens and the prediction none, as after `skip_special_tokens`."""
     tokens = _DOCTAGS_TOKEN if _BOXED_TAG.search(truth) else _BOX_OR_CELL_TOKEN
     return bool(tokens.search(truth)) and not tokens.search(prediction)
 
@@ -68,7 +68,7 @@ class MarkupSurvey:
 
     def warnings(self) -> Iterator[str]:
         if self._lacked_markup == {True}:
-            yield "No answer has the box or cell tokens of its truth. Were special tokens dropped?"
+            yield "No answer has the box or cell tokens of its ground truth. Were special tokens dropped?"
         if self._ended:
             yield f"{self._ended} answers keep their end token, which is scored as text. Cut it off."
         for (task, name), answers in sorted(self._answers.items()):

@@ -32,7 +32,7 @@ class Score:
     perfect: float | None
     """The share of answers that score 1."""
     loops: float | None
-    """The share of answers that repeat themselves more than their truth does."""
+    """The share of answers that repeat themselves more than their ground truth does."""
     cut_off: float | None
     """The share that reached the token limit, of the answers that say how they ended."""
 

@@ -50,7 +50,7 @@ def _write_padded_layout(regions: Sequence[Region], frame: Frame, *, marks_conti
     for one in regions:
         box = LayoutBox(*frame.on_grid(one.box, PAGE_SIDE, PAGE_SIDE - 1), one.category, one.rotation)
         is_marked = marks_continuations and one.continues and one.category == "text"  # MinerU reads it on no other
-        lines.append(write_block(box, digits=3) + CONTINUES * is_marked)
+        lines.append(write_block(box, digits=3) + (CONTINUES if is_marked else ""))
     return Label("\n".join(lines))
 
 

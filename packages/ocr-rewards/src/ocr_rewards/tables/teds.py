@@ -116,7 +116,9 @@ def _similarity(found: Tree, expected: Tree, num_nodes: int) -> float:
 def _read_truth(truth: str, structure_only: bool) -> PlainTable:
     scan = scan_table(without_unseen(truth))
     if not any(scan.rows):
-        raise RewardError(f"The truth {truth[:60]!r} holds no HTML, Markdown or OTSL table. Fix or drop this row.")
+        raise RewardError(
+            f"The ground truth {truth[:60]!r} holds no HTML, Markdown or OTSL table. Fix or drop this row."
+        )
     table = plain_table(scan, structure_only)
     check_table_size(table.tree)
     return table

@@ -19,10 +19,9 @@ from ocr_data.sources.adapters.pairs import read_pairs
 from ocr_data.sources.adapters.presets import read_pubtable, read_unirec
 from ocr_data.sources.adapters.pubtabnet import read_pubtabnet
 from ocr_data.sources.adapters.teacher_answers import read_teacher_answers
-from ocr_data.sources.document_pattern import grouped
 from ocr_data.sources.example import Entry
 from ocr_data.sources.label_guard import without_likely_boxes
-from ocr_data.sources.stated_splits import with_stated_splits
+from ocr_data.sources.splits import grouped_by_pattern, with_stated_splits
 from ocr_schema import ConfigError
 from ocr_schema.configs import ADAPTER_ENTRY_POINTS, DatasetConfig
 
@@ -55,7 +54,7 @@ def read_examples(config: DatasetConfig) -> Iterable[Entry]:
     entries = adapter(config)
     # `pairs` applies the pattern itself, since it knows the names of embedded images and has a `document` column.
     if config.document_pattern and config.adapter != "pairs":
-        entries = grouped(config, entries)
+        entries = grouped_by_pattern(config, entries)
     if "coordinates" not in config.labels_are:
         entries = without_likely_boxes(entries)
     return with_stated_splits(config, entries) if config.splits else entries

@@ -20,8 +20,8 @@ from ocr_data.sources.placed_cells import PlacedCell, table_of
 from ocr_data.sources.placement import Block
 from ocr_data.sources.region_types import category_of
 from ocr_data.sources.rows.row import Row
+from ocr_data.sources.splits import split_of_folder
 from ocr_data.sources.transcription import each_file
-from ocr_data.sources.upstream_splits import split_of_folder
 from ocr_rewards.formats import FormatError
 from ocr_schema import CATEGORIES
 from ocr_schema.configs import DoclingConfig

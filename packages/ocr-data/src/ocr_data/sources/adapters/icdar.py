@@ -13,8 +13,8 @@ from ocr_data.sources.files.text import read_text
 from ocr_data.sources.page_images import PageImages
 from ocr_data.sources.placement import Block
 from ocr_data.sources.rows.delimited import have_scripts, icdar_text
+from ocr_data.sources.splits import split_of_folder
 from ocr_data.sources.transcription import as_points, each_file, shaped
-from ocr_data.sources.upstream_splits import split_of_folder
 from ocr_schema.configs import IcdarConfig
 from ocr_schema.images import Points
 

@@ -18,7 +18,7 @@ from ocr_data.sources.placement import Block
 from ocr_data.sources.rows import convert_rows
 from ocr_data.sources.rows.json_stream import decode_json
 from ocr_data.sources.rows.row import Row
-from ocr_data.sources.upstream_splits import split_in_path, split_of_folder
+from ocr_data.sources.splits import split_in_path, split_of_folder
 from ocr_schema.configs import PaddleocrConfig
 from ocr_schema.images import Points
 

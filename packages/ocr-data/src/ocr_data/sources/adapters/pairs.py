@@ -12,7 +12,6 @@ from msgspec.structs import replace
 from ocr_data.errors import DataError, SampleError
 from ocr_data.sources.adapters.side_by_side import BOOK_EXTENSIONS, find_pairs
 from ocr_data.sources.data_files import DataFile, data_files
-from ocr_data.sources.document_pattern import by_pattern
 from ocr_data.sources.example import Entry, Example
 from ocr_data.sources.files.access import describe_pages
 from ocr_data.sources.front_matter import FACT_KEYS, PageLabel, split_front_matter, with_facts
@@ -23,6 +22,7 @@ from ocr_data.sources.prompts import task_of_prompt, without_image_token
 from ocr_data.sources.rows import convert_rows, read_rows
 from ocr_data.sources.rows.json_stream import decode_json
 from ocr_data.sources.rows.row import USUAL_NAMES, Row, as_text
+from ocr_data.sources.splits import by_pattern
 from ocr_rewards import extract_boxed
 from ocr_schema import TASKS, Task
 from ocr_schema.configs import PairsConfig, did_you_mean

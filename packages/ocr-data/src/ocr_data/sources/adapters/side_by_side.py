@@ -12,7 +12,7 @@ from ocr_data.sources.files.tree import pattern_of, subfolders
 from ocr_data.sources.files.twins import twins_of
 from ocr_data.sources.image_finder import page_extensions
 from ocr_data.sources.page_images import by_stem
-from ocr_data.sources.upstream_splits import split_of_folder
+from ocr_data.sources.splits import split_of_folder
 from ocr_schema import ConfigError
 from ocr_schema.configs import PairsConfig
 

@@ -1,4 +1,4 @@
-"""Questions with several sampled answers. The truth is what most of them put in a box."""
+"""Questions with several sampled answers. The ground truth is what most of them put in a box."""
 
 import json
 from collections.abc import Iterator

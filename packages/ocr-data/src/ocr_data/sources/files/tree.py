@@ -47,7 +47,8 @@ def _matches(folder: str, steps: list[str], with_archives: bool, of_folders: boo
     step, *rest = steps
     if "*" not in step:
         path = f"{folder}/{step}"
-        names = [step] * (is_folder(path) if rest or of_folders else is_file(path))
+        is_there = is_folder(path) if rest or of_folders else is_file(path)
+        names = [step] if is_there else []
     else:
         try:
             below, files = list_folder(folder, with_archives=with_archives or is_archive(step))

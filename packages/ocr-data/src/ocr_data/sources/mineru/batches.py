@@ -11,7 +11,7 @@ from ocr_data.sources.files.tree import matching
 from ocr_data.sources.files.twins import twins_of
 from ocr_data.sources.mineru.listing import MineruListing
 from ocr_data.sources.mineru.sample import MineruSample
-from ocr_data.sources.upstream_splits import split_of_folder
+from ocr_data.sources.splits import split_of_folder
 from ocr_schema import ConfigError
 from ocr_schema.configs import MineruConfig
 from ocr_schema.images import read_page_file

@@ -13,7 +13,7 @@ from ocr_data.sources.data_files import DataFile
 from ocr_data.sources.files.access import on_disk
 from ocr_data.sources.files.archives import refuse_growth
 from ocr_data.sources.rows.row import Row, is_header
-from ocr_data.sources.upstream_splits import split_of_folder
+from ocr_data.sources.splits import split_of_folder
 
 _MAX_TITLE_ROWS = 20
 _LONGEST_PLAIN_NUMBER = 11

@@ -151,7 +151,7 @@ class _RowMaker:
             target = targets.transcript(own, regions, frame)
         else:
             target = targets.transcript(own, record.text or "", frame)
-        # One truth that its reward refuses would stop a whole run of GRPO, or an evaluation.
+        # One ground truth that its reward refuses would stop a whole run of GRPO, or an evaluation.
         if (split := self._split(record)) != "train" or self._recipe.stage in ("rlvr", "eval"):
             targets.check_scorable(target.reward, target.truth)
         if size:

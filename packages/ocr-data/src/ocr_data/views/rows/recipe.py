@@ -32,7 +32,7 @@ class TaskRecipe:
     reserved_tokens: tuple[str, ...]
     crop_rule: CropRule
     reward: str | None
-    """None where each row's truth decides."""
+    """None where each row's ground truth decides."""
     label_template: str | None = None
     chat_tokens: tuple[str, ...] = field(default=(), compare=False)
     """Those of `reserved_tokens` that may not stand in a question either."""
@@ -42,7 +42,7 @@ class TaskRecipe:
         return label_format(self.target_format, self.label_template)
 
     def reward_or(self, default: str) -> str:
-        """Return the task's reward as a row stores it, given the one that fits the row's truth."""
+        """Return the task's reward as a row stores it, given the one that fits the row's ground truth."""
         return self.reward or _told_the_format(default, self.target_format, self.label_template)
 
     @cached_property

@@ -1,4 +1,4 @@
-"""What one record asks of a model: its prompt, its label, and the truth that its reward reads."""
+"""What one record asks of a model: its prompt, its label, and the ground truth that its reward reads."""
 
 import json
 import re

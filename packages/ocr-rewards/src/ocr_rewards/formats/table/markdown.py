@@ -63,8 +63,12 @@ def find_pipe_tables(lines: list[str]) -> Iterator[tuple[int, int]]:
 
 
 def _split(line: str) -> list[str]:
-    pieces = _PIPE.split(line.strip())
-    return pieces[not pieces[0] : len(pieces) - (not pieces[-1])]
+    return without_outer_pipes(_PIPE.split(line.strip()))
+
+
+def without_outer_pipes(pieces: list[str]) -> list[str]:
+    """A pipe at either end of a row leaves an empty piece, which is no cell."""
+    return pieces[0 if pieces[0] else 1 : None if pieces[-1] else -1]
 
 
 def _cell_text(piece: str) -> str:
