@@ -75,10 +75,12 @@ def follow(blocks: list[Block], folder: Path, environment: Mapping[str, str]) ->
     """Run the blocks in one shell. Return all that they print, and what differs from the page."""
     script = "".join(f"{block.as_shell() or ''}\necho {END_OF_BLOCK}\n" for block in blocks)
     path = os.pathsep.join([sysconfig.get_path("scripts"), environment["PATH"]])
+    # install.md sets TOOLKIT. In a narrow table, a long path would be folded.
+    variables = {"PATH": path, "TOOLKIT": str(CHECKOUT), "COLUMNS": "250"}
     result = subprocess.run(
         ["bash", "-e", "-o", "pipefail", "-c", script],
         cwd=folder,
-        env={**environment, "PATH": path, "TOOLKIT": str(CHECKOUT)},  # as install.md leaves the shell
+        env={**environment, **variables},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
