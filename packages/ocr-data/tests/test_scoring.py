@@ -8,8 +8,7 @@ import pytest
 from ocr_data import Workers, score_predictions
 from ocr_data.predictions import Prediction, read_predictions
 from ocr_data.scoring import score
-from ocr_rewards.evaluation import score_answer
-from ocr_rewards.evaluation.explanation import run_checks
+from ocr_rewards.evaluation import run_checks, score_answer
 from ocr_schema import OcrError, View
 
 TABLE = "<table><tr><td>a</td><td>b</td></tr></table>"

@@ -11,8 +11,8 @@ from markdown_it.token import Token
 from markupsafe import Markup, escape
 
 from ocr_data.html.formulas import draw_delimited, draw_formula
-from ocr_rewards.evaluation.explanation import Scan, split_tables
-from ocr_rewards.evaluation.explanation import canonical_form as canonical_form
+from ocr_rewards.evaluation import Scan, split_tables
+from ocr_rewards.evaluation import canonical_form as canonical_form
 from ocr_rewards.formats import find_formulas
 
 MAX_DRAWN_CHARACTERS = 50_000
@@ -96,7 +96,8 @@ def _open_block(_: object, tokens: Sequence[Token], at: int, *__: Any) -> str:
 
 def _open_list_item(_: object, tokens: Sequence[Token], at: int, *__: Any) -> str:
     """Show the item's own number. A browser would count on from the first, and show 2019, 2021 as 2019, 2020."""
-    return f'<li><span class="marker">{tokens[at].info}{tokens[at].markup}</span>'
+    item, text = tokens[at], tokens[at + 2].content
+    return f'<li dir="{direction(text)}"><span class="marker">{item.info}{item.markup}</span>'
 
 
 def _fence(_: object, tokens: Sequence[Token], at: int, *__: Any) -> str:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from PIL import Image
 
 from ocr_data.errors import SampleError
-from ocr_rewards.evaluation.explanation import BoxError
+from ocr_rewards.evaluation import BoxError
 from ocr_rewards.formats.layout import PAGE_SIDE, LayoutBox
 
 # All images share a budget, so that a page of many rows still opens. The most is a sheet of A4 at 300 dpi.

@@ -15,7 +15,7 @@ from ocr_data.canonical.part import STORED_LABEL, Part, parts_of
 from ocr_data.inspect.drops import Drop, drops_of_source, drops_of_view
 from ocr_data.views.folders import check_shards_are_whole, open_shard
 from ocr_data.views.rows.whole_pages import layout_regions
-from ocr_rewards.evaluation.explanation import canonical_form, checks_in, checks_of
+from ocr_rewards.evaluation import canonical_form, checks_in, checks_of
 from ocr_rewards.formats import Frame, Parsed, built_in_formats, label_format
 from ocr_schema import TASKS, Source, Task, View
 from ocr_schema.images import CropRule, Cut, ImageFinder, PageDecoder, PageImage, shaped_cut

@@ -16,8 +16,7 @@ from ocr_data.html.page import take_in_turns
 from ocr_data.html.pictures import Picture, embed
 from ocr_data.views.folders import reading_shard
 from ocr_rewards import MAX_CHARACTERS, Reward
-from ocr_rewards.evaluation import ScoredAnswer, truth_of
-from ocr_rewards.evaluation.explanation import BoxError, box_errors, canonical_form, run_checks
+from ocr_rewards.evaluation import BoxError, ScoredAnswer, box_errors, canonical_form, run_checks, truth_of
 from ocr_rewards.formats import Parsed
 from ocr_rewards.formats.layout import LayoutBox
 from ocr_schema.images import ImageFinder
