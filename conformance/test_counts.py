@@ -8,7 +8,7 @@ from PIL import Image
 
 from ocr_train import ImageShape, check_run
 from ocr_train.inference.local_model import LocalModel
-from ocr_train.inference.requests import Question
+from ocr_train.inference.requests import Request
 from ocr_train.inference.tasks import all_of, run_to_end
 
 SIDE = st.integers(1, 60) | st.integers(1, 2000)
@@ -49,7 +49,7 @@ def test_check_counts_what_the_loader_gives_and_sees_only_the_reply_trained(base
 
 def test_evaluate_answers_a_batch_as_transformers_answers_each_row(base):
     predictor, model, tokenizer = LocalModel(base.folder, "cpu"), base.plain_model(), base.processor.tokenizer
-    questions = [Question(row["prompt"], row["images"], "text", max_new_tokens=3) for row in base.rows]
+    questions = [Request(row["prompt"], row["images"], "text", max_new_tokens=3) for row in base.rows]
 
     answers = run_to_end(all_of(map(predictor.answer, questions)))
 

@@ -25,7 +25,7 @@ import ocr_train
 from ocr_schema import ConfigError, OcrError, load_source_config, load_view_config
 from ocr_train.cli import app
 from ocr_train.evaluation.examples import Example, with_shuffled_images
-from ocr_train.inference.requests import Question
+from ocr_train.inference.requests import Request
 
 needs_torch = pytest.mark.skipif(find_spec("verl") is None, reason="needs the cpu extra")
 
@@ -160,7 +160,7 @@ def test_a_passing_fault_is_retried_a_lasting_one_is_not_scored_and_a_rerun_asks
 
     assert (resumed.exit_code, reader.asked()) == (0, {"thirty": 1, "forty": 1, "fifty": 1})
     assert "1.000 to 1.000" in resumed.stdout
-    assert "3 answers are from an earlier run" in resumed.stdout
+    assert "3 responses are from an earlier run" in resumed.stdout
     assert len((tmp_path / "predictions.jsonl").read_text().splitlines()) == 6
 
 
@@ -251,10 +251,10 @@ def test_predicting_and_scoring_both_report_progress(view, reader):
 
 @pytest.mark.parametrize("pages", [["a", "a", "", "b", "b"], ["a", "b", "a"], ["a", "bc", "d"]])
 def test_shuffling_shows_no_row_its_own_image_and_each_as_many_as_its_prompt_has(pages):
-    rows = [Example(str(at), Question([], [{"image": name} for name in names]), "") for at, names in enumerate(pages)]
-    shown = {example.id: example.question.images for example in with_shuffled_images(iter(rows))}
+    rows = [Example(str(at), Request([], [{"image": name} for name in names]), "") for at, names in enumerate(pages)]
+    shown = {example.id: example.request.images for example in with_shuffled_images(iter(rows))}
     assert [len(shown[row.id]) for row in rows] == [len(names) for names in pages]
-    assert not any(image in row.question.images for row in rows for image in shown[row.id])
+    assert not any(image in row.request.images for row in rows for image in shown[row.id])
 
 
 def test_one_image_cannot_be_shuffled(view, reader):
@@ -284,6 +284,15 @@ def test_a_server_that_answers_nothing_stops_the_run_early(view, reader, status,
 def tiny_model(tmp_path_factory):
     ocr_train.write_tiny_model(folder := tmp_path_factory.mktemp("tiny") / "model")
     return folder
+
+
+def test_a_local_model_is_evaluated_without_verl(view, tiny_model):
+    # With None in its place, a module can be neither found nor imported.
+    script = (
+        "import sys; sys.modules.update(verl=None, qwen_vl_utils=None); import ocr_train; "
+        "print(ocr_train.evaluate(*sys.argv[1:], limit=1, max_new_tokens=1).overall.failed)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script, tiny_model, view], text=True) == "0\n"
 
 
 def predictions_in(folder):
@@ -318,7 +327,7 @@ def test_keys_and_values_are_cached_whatever_the_models_configs_say(tiny_model, 
     (tmp_path / "model/generation_config.json").write_text('{"use_cache": false}')
     local, lengths = LocalModel(tmp_path / "model", "cpu"), []
     local._model.get_input_embeddings().register_forward_hook(lambda _, ids, __: lengths.append(ids[0].shape[1]))
-    local.answers([Question([{"role": "user", "content": "Read:"}], [], max_new_tokens=4)])
+    local.respond_to_batch([Request([{"role": "user", "content": "Read:"}], [], max_new_tokens=4)])
     assert lengths[1:] == [1, 1, 1]
 
 

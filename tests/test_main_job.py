@@ -214,7 +214,7 @@ def test_sft_trains_on_the_prompt_that_grpo_and_evaluate_ask(job, tmp_path, monk
 
     from ocr_train.evaluation.examples import read_examples
     from ocr_train.inference.local_model import LocalModel
-    from ocr_train.models.responses import decode_answer
+    from ocr_train.models.responses import decode_response
     from ocr_train.verl_ext.rl_dataset import RlDataset
     from ocr_train.verl_ext.sft_dataset import SftDataset
 
@@ -235,12 +235,12 @@ def test_sft_trains_on_the_prompt_that_grpo_and_evaluate_ask(job, tmp_path, monk
     for number, example in enumerate(examples):
         trained, asked = referenced[number], prompts[number]
         grpo_prompt = rollout.build_initial_tokens(asked["raw_prompt"], images=images_of(asked))
-        evaluated = predictor.encode([example.question])
+        evaluated = predictor.encode([example.request])
         answer_start = int(trained["loss_mask"].argmax())
 
         assert trained["input_ids"][:answer_start].tolist() == grpo_prompt == evaluated["input_ids"][0].tolist()
         assert torch.equal(trained["multi_modal_inputs"]["pixel_values"], evaluated["pixel_values"])
-        assert decode_answer(tokenizer, trained["input_ids"][answer_start:].tolist()) == asked["label"]
+        assert decode_response(tokenizer, trained["input_ids"][answer_start:].tolist()) == asked["label"]
         torch.testing.assert_close(trained, embedded[number], rtol=0, atol=0)
 
 
@@ -302,7 +302,7 @@ def test_a_limit_spreads_over_the_split_and_shuffling_moves_every_image(job, lim
 
     assert len(examples) == len(shuffled) == min(limit, len(ids))
     assert max(map(ids.index, examples)) >= len(ids) // 2
-    assert all(row.question != examples[row.id].question and row.truth == examples[row.id].truth for row in shuffled)
+    assert all(row.request != examples[row.id].request and row.truth == examples[row.id].truth for row in shuffled)
 
 
 def test_a_view_of_the_wrong_stage_is_refused(job):

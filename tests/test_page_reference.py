@@ -75,13 +75,13 @@ def test_grpo_gets_the_same_pixels_and_a_lost_page_fails_only_its_rollout(root, 
 
 
 def test_evaluation_shows_the_same_images_and_a_lost_page_fails_only_its_rows(root, model):
-    stored, cut = ([one.question for one in read_examples(build(root, mode, "sft"), "train", 4)] for mode in MODES)
+    stored, cut = ([one.request for one in read_examples(build(root, mode, "sft"), "train", 4)] for mode in MODES)
     predictor = LocalModel(model, "cpu")
     torch.testing.assert_close(dict(predictor.encode(cut)), dict(predictor.encode(stored)), rtol=0, atol=0)
     assert [request_for("m", one) for one in cut] == [request_for("m", one) for one in stored]
 
     (root / "sources").rename(root / "gone")
-    lost, whole = predictor.answers([replace(one[0], max_new_tokens=2) for one in (cut, stored)])
+    lost, whole = predictor.respond_to_batch([replace(one[0], max_new_tokens=2) for one in (cut, stored)])
     assert ("Cannot read" in lost.error, whole.error) == (True, None)
 
 

@@ -27,7 +27,7 @@ from ocr_rewards.formats.layout import LayoutBox, write_layout
 from ocr_schema import BusyError, ConfigError, View, load_source_config, load_view_config
 from ocr_schema.disk import hold_lock
 from ocr_train.cli import app
-from ocr_train.parsing.regions import tidy_layout
+from ocr_train.parsing.regions import filter_layout
 from ocr_train.progress import describe
 
 needs_torch = pytest.mark.skipif(find_spec("verl") is None, reason="needs the cpu extra")
@@ -556,9 +556,9 @@ regions = st.builds(
 @settings(derandomize=True, deadline=None)
 @given(st.lists(regions, max_size=8))
 def test_each_region_of_a_layout_is_kept_or_accounted_for(found):
-    kept, dropped = tidy_layout(found)
+    kept, dropped = filter_layout(found)
     assert Counter((one.category, one.box) for one in [*kept, *dropped]) == Counter(one[:2] for one in found)
-    assert tidy_layout(kept) == (kept, [])
+    assert filter_layout(kept) == (kept, [])
 
 
 def test_the_server_path_imports_no_torch(model, tmp_path):
@@ -586,7 +586,7 @@ def test_a_folder_needs_a_profile_and_gives_the_same_answers_at_any_batch_size(t
 def test_a_folder_takes_penalties_as_a_server_does(tmp_path):
     from ocr_schema.profiles.profile import Penalties
     from ocr_train.inference.local_model import LocalModel
-    from ocr_train.inference.requests import Question
+    from ocr_train.inference.requests import Request
 
     ocr_train.write_tiny_model(tmp_path)
     local = LocalModel(tmp_path, "cpu")
@@ -598,8 +598,8 @@ def test_a_folder_takes_penalties_as_a_server_does(tmp_path):
 
     local._model.get_output_embeddings().register_forward_hook(prefer_a)
     penalties = Penalties(presence_penalty=1, frequency_penalty=0.1)
-    asked = Question([{"role": "user", "content": "a b"}], [], max_new_tokens=6, penalties=penalties)
-    assert local.answers([asked])[0].text == "aaabaa"
+    asked = Request([{"role": "user", "content": "a b"}], [], max_new_tokens=6, penalties=penalties)
+    assert local.respond_to_batch([asked])[0].text == "aaabaa"
 
 
 def test_a_teacher_is_shown_the_pdfs_text_and_its_student_is_not(model, parse, tmp_path):

@@ -12,10 +12,9 @@ import pytest
 
 import ocr_ckpt
 from ocr_ckpt import sync
-from ocr_ckpt.record import WandbTarget
 from ocr_schema import OcrError
 
-TARGET = WandbTarget(project="ocr", entity="team", training_run_id="trainer")
+TARGET = {"wandb_project": "ocr", "wandb_entity": "team", "wandb_run_id": "trainer"}
 
 
 class Service:
@@ -99,7 +98,7 @@ def unreachable(monkeypatch):
 
 def test_a_run_is_mirrored_offline_beside_the_trainers_own_run(workshop, monkeypatch):
     monkeypatch.setenv("WANDB_RUN_ID", "trainer")
-    workshop.train("run", {1: 0.2, 2: 0.5}, wandb=TARGET)
+    workshop.train("run", {1: 0.2, 2: 0.5}, **TARGET)
 
     first, second = (found.record.wandb for found in ocr_ckpt.list_checkpoints())
     assert ("best" in first.aliases, "best" in second.aliases, first.digest == second.digest) == (True, False, False)
@@ -113,7 +112,7 @@ def test_runs_go_on_while_wandb_is_down_and_the_mirror_catches_up_with_edges(
 ):
     with monkeypatch.context() as impatient:
         impatient.setattr(sync, "_MIRROR_SECONDS", 1.5)
-        workshop.chain(wandb=TARGET)
+        workshop.chain(**TARGET)
         with pytest.raises(OcrError, match=r"did not answer.*safe on disk"):
             ocr_ckpt.sync_records(workshop.root / "grpo")
     assert "W&B is behind" in caplog.text
@@ -141,7 +140,7 @@ def test_runs_go_on_while_wandb_is_down_and_the_mirror_catches_up_with_edges(
 def test_wandb_sync_delivers_every_offline_step_though_they_share_a_run(workshop, serve, unreachable, monkeypatch):
     with monkeypatch.context() as offline:
         offline.setenv("WANDB_MODE", "offline")
-        workshop.train("run", {1: 0.2, 2: 0.5}, wandb=TARGET)
+        workshop.train("run", {1: 0.2, 2: 0.5}, **TARGET)
     mirrors = [found.record.wandb for found in ocr_ckpt.list_checkpoints()]
     service = Service()
     service.url = serve(service.answer, unreachable)

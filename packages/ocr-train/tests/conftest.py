@@ -11,8 +11,6 @@ from hypothesis import settings
 from PIL import Image
 
 from ocr_train import DpoRun, GrpoRun, write_tiny_model
-from ocr_train.settings.fields import Env
-from ocr_train.settings.run import marks_of
 
 settings.register_profile("seeded", derandomize=True, deadline=None)
 settings.load_profile("seeded")
@@ -23,7 +21,7 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 @pytest.fixture(autouse=True)
 def _no_settings_from_the_shell(monkeypatch, tmp_path_factory):
-    marks = [*marks_of(DpoRun, Env).values(), *marks_of(GrpoRun, Env).values()]
+    marks = [*DpoRun.variables().values(), *GrpoRun.variables().values()]
     others = ["OCR_DATA_ROOT", "OCR_CKPT_ROOT", "SLACK_WEBHOOK_URL", "TRAINING_MODE", "WANDB_RUN_ID"]
     for variable in [*others, *(name for env in marks for name in (env.name, env.alias) if name)]:
         monkeypatch.delenv(variable, raising=False)

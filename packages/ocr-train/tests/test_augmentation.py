@@ -20,7 +20,7 @@ from verl.utils import hf_processor, hf_tokenizer
 from ocr_schema import ConfigError
 from ocr_train import plan_launch, resolve_run, train
 from ocr_train.checks.hydra_keys import compose_config
-from ocr_train.data.augmentation import Damage, Schedule, Visit, augmented
+from ocr_train.data.augmentation import IndexInEpoch, Schedule, SeededPreset, augmented
 from ocr_train.verl_ext.sft_dataset import SftDataset
 
 BOXES = "<|box_start|>100 100 900 900<|box_end|><|ref_start|>text<|ref_end|><|rotate_up|>"
@@ -51,7 +51,7 @@ def test_a_rows_pixels_change_with_the_epoch_and_its_tokens_never(run_of, tiny_m
         (hf_tokenizer(str(tiny_model)), hf_processor(str(tiny_model))),
     )
     dataset = SftDataset(run.train_files, tokenizer=tools[0], processor=tools[1], config=config)
-    rows = [dataset[item] for item in (3, Visit(3, 0), Visit(3, 1), Visit(3, 1))]
+    rows = [dataset[item] for item in (3, IndexInEpoch(3, 0), IndexInEpoch(3, 1), IndexInEpoch(3, 1))]
     assert all(torch.equal(row["input_ids"], rows[0]["input_ids"]) for row in rows)
     clean, first, second, again = (row["multi_modal_inputs"]["pixel_values"].numpy().tobytes() for row in rows)
     assert len({clean, first, second}) == 3
@@ -85,7 +85,7 @@ def test_grpo_resumes_with_the_same_images_and_validates_on_clean_ones(run_of, t
 
 
 def test_the_probability_is_the_share_of_rows():
-    damages = [Schedule(("scan", "fax"), 0.3, seed=1).damage(0, row) for row in range(2000)]
+    damages = [Schedule(("scan", "fax"), 0.3, seed=1).draw(0, row) for row in range(2000)]
     assert sum(map(bool, damages)) == pytest.approx(600, abs=60)
     assert {damage.preset for damage in damages if damage} == {"scan", "fax"}
 
@@ -112,7 +112,7 @@ def test_the_probability_is_the_share_of_rows():
 def test_pixels_move_only_under_a_label_that_is_known_to_hold_no_box(monkeypatch, row, moves):
     monkeypatch.setattr("ocr_schema.images.damage._moved", lambda image, *_, **__: calls.append(image) or image)
     calls = []
-    augmented(noise(0), row, Damage("scan", "0"))
+    augmented(noise(0), row, SeededPreset("scan", "0"))
     assert bool(calls) == moves
 
 

@@ -26,7 +26,7 @@ VARIABLES = {"MODEL_PATH": "model", "TRAIN_FILE": "train.parquet", "VAL_FILE": "
 
 
 def check(method, settings=(), **variables):
-    """Check a rehearsal. A setting is `VARIABLE=value`, `device=name` or a Hydra override."""
+    """Check a smoke run. A setting is `VARIABLE=value`, `device=name` or a Hydra override."""
     pairs = [text.partition("=")[::2] for text in settings]
     variables |= {name: value for name, value in pairs if name.isupper()}
     overrides = [text for text, (name, _) in zip(settings, pairs, strict=True) if "." in name]
@@ -85,19 +85,19 @@ MISTAKES = [
     ("sft", ["optim.weight_decya=0.1"], "keys", "no key optim.weight_decya. Did you mean 'optim.weight_decay'"),
     ("sft", ["+data.max_lenght=9"], "keys", "never reads data.max_lenght"),
     ("grpo", ["custom_reward_function.path=reward.py"], "keys", "ignores it. Use reward.custom_reward_function"),
-    ("grpo", [f"{A}.actor.freeze_vision_tower=true"], "keys", "Set FREEZE_VISION_TOWER=True"),
-    ("grpo", [f"{A}.actor.grad_clip=0.1"], "keys", "Set CLIP_GRAD"),
+    ("grpo", [f"{A}.actor.freeze_vision_tower=true"], "keys", "Use FREEZE_VISION_TOWER."),
+    ("grpo", [f"{A}.actor.grad_clip=0.1"], "keys", "Use CLIP_GRAD."),
     ("sft", ["data.truncation=right"], "keys", "cuts rows"),
     ("sft", ["NPUS_PER_NODE=3"], "batches", "does not divide among 3 devices"),
     ("sft", ["MICRO_BATCH_SIZE_PER_GPU=3"], "batches", "Set MICRO_BATCH_SIZE_PER_GPU to a divisor of 8"),
     ("sft", ["GRADIENT_ACCUMULATION_STEPS=3"], "batches", "do not divide into 3 passes"),
     ("sft", ["MAX_TOKEN_LEN_PER_GPU=1024"], "batches", "Raise MAX_TOKEN_LEN_PER_GPU"),
     ("grpo", ["PPO_MINI_BATCH_SIZE=3"], "batches", "Set PPO_MINI_BATCH_SIZE to a divisor of 8"),
-    ("grpo", ["NPUS_PER_NODE=3"], "batches", "8 prompts x 4 answers does not divide among 3"),
+    ("grpo", ["NPUS_PER_NODE=3"], "batches", "8 prompts x 4 responses does not divide among 3"),
     ("grpo", ["device=npu", "ROLLOUT_TP_SIZE=8"], "parallelism", "4 attention heads and 2 key-value heads"),
     ("sft", ["device=npu", "RECIPE=megatron", "TP_SIZE=8"], "parallelism", "TP_SIZE is 8, but the model has 4"),
     ("sft", ["device=cuda", "FSDP_SIZE=3"], "parallelism", "FSDP_SIZE is 3, which does not divide the 8"),
-    ("sft", ["device=cuda", "TP_SIZE=2"], "combination", "only --recipe megatron"),
+    ("sft", ["device=cuda", "TP_SIZE=2"], "combination", "only RECIPE=megatron"),
     ("sft", ["device=npu", "OPTIMIZER=adamw_8bit"], "combination", "runs only on CUDA"),
     ("sft", ["device=cuda", "SP_SIZE=2", "USE_REMOVE_PADDING=False"], "combination", "needs USE_REMOVE_PADDING"),
     ("sft", ["device=cuda", "PRECISION=fp32"], "combination", "fp32 is for a CPU"),
@@ -109,11 +109,11 @@ MISTAKES = [
     ("sft", ["+model.freeze_vision_tower=true"], "combination", "unexpected keyword argument 'freeze_vision_tower'"),
     ("sft", ["TRAINER_LOGGER=clearml"], "combination", "clearml, which is not installed"),
     ("sft", ["LORA_RANK=4", "LORA_TARGET_MODULES=q_prj"], "model", "Did you mean 'q_proj'"),
-    ("sft", ["device=npu", "RECIPE=megatron"], "model", "Use --recipe fsdp2"),
+    ("sft", ["device=npu", "RECIPE=megatron"], "model", "Use RECIPE=fsdp2"),
     ("sft", ["MODEL_PATH=view"], "model", "has no config.json"),
     ("sft", ["MODEL_PATH=bare"], "model", "lacks model.safetensors"),
     ("sft", ["MODEL_PATH=smol"], "model", "does not load"),
-    ("sft", ["MODEL_PATH=remote"], "model", "set TRUST_REMOTE_CODE=True"),
+    ("sft", ["MODEL_PATH=remote"], "model", "use TRUST_REMOTE_CODE=True"),
     ("sft", ["MODEL_PATH=text"], "model", "a text-only model cannot see"),
     ("sft", ["TRAIN_FILE=trian.parquet"], "files", "trian.parquet does not exist"),
     ("sft", ["TRAIN_FILE=view"], "files", "view/train?"),
@@ -127,7 +127,7 @@ MISTAKES = [
     ("grpo", ["TRAIN_FILE=pad.parquet"], "rows", "<|image_pad|> in the text"),
     ("sft", ["TRAIN_FILE=unanswered.parquet"], "rows", "the last turn is not the assistant's"),
     ("sft", ["TRAIN_FILE=large.parquet", "MAX_LENGTH=99"], "length", "row 16 of ./large.parquet: 632 tokens"),
-    ("grpo", ["TRAIN_FILE=large.parquet", "MAX_PROMPT_LENGTH=99"], "length", "to 626, or pass --drop-overlong"),
+    ("grpo", ["TRAIN_FILE=large.parquet", "MAX_PROMPT_LENGTH=99"], "length", "to 626, or use OVERLONG_ROWS=drop"),
     ("sft", ["VAL_FILE=train.parquet"], "overlap", "16 row(s) of the training set are also validation rows"),
     ("grpo", [REWARD], "reward", "row 0 of ./val.parquet: ZeroDivisionError"),
     ("grpo", [REWARD, "reward.custom_reward_function.name=score"], "reward", "does not load"),

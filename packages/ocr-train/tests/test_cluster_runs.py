@@ -37,6 +37,11 @@ def compute_score(data_source, solution_str, ground_truth, extra_info):
 """
 
 
+def run_on(nodes, device):
+    files = {"model_path": "/model", "train_files": "/train", "val_files": "/val", "ckpts_dir": "/ckpts"}
+    return resolve_run("grpo", environment={}, flags=files | {"nnodes": nodes, "devices_per_node": 1, "device": device})
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as server:
         return server.getsockname()[1]
@@ -87,7 +92,7 @@ class Cluster:
         return log
 
     def wait_for(self, nodes, timeout_seconds=120, device="cpu"):
-        wait_for_nodes(self.address, nodes=nodes, devices_per_node=1, device=device, timeout_seconds=timeout_seconds)
+        wait_for_nodes(run_on(nodes, device), self.address, timeout_seconds=timeout_seconds)
 
 
 @pytest.fixture(scope="module")
@@ -122,7 +127,7 @@ def test_a_head_starts_under_a_long_tmpdir_in_the_longest_folder_that_we_allow(t
         folder = f"{short}/".ljust(ray_environment._MAX_BYTES, "a")
         monkeypatch.setattr(ray_environment, "_RAYS_DEFAULT", folder)
         with started_node(node, timeout_seconds=120):
-            wait_for_nodes(f"127.0.0.1:{node.port}", nodes=1, devices_per_node=1, device="cpu", timeout_seconds=120)
+            wait_for_nodes(run_on(1, "cpu"), f"127.0.0.1:{node.port}", timeout_seconds=120)
             assert Path(folder, "ray/session_latest/sockets/dash_JobHead").exists()
 
 
@@ -132,7 +137,7 @@ def test_a_missing_node_is_named(cluster, monkeypatch):
         cluster.wait_for(3, timeout_seconds=0)
 
 
-def test_a_rehearsals_nodes_listen_only_on_loopback(cluster):
+def test_a_smoke_runs_nodes_listen_only_on_loopback(cluster):
     processes = [child for node in cluster.nodes for child in psutil.Process(node.pid).children(recursive=True)]
     hosts = {
         connection.laddr.ip.removeprefix("::ffff:")

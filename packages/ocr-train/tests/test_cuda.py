@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from ocr_train import diagnose, export_model, resolve_run, train
-from ocr_train.inference.requests import Question
+from ocr_train.inference.requests import Request
 
 pytestmark = [
     pytest.mark.integration,
@@ -89,10 +89,10 @@ def test_evaluation_gives_the_cpus_answers_without_an_attention_that_compiles_fo
     launch("sft", "run", steps=60, learning_rate=3e-3, save_every_steps=60)
     export_model(Path("run"), Path("exported"))
     prompt = [{"role": "user", "content": "<image>Read:"}]
-    questions = [Question(prompt, [{"bytes": png(7, (84 + 28 * at, 56))}], max_new_tokens=1) for at in range(3)]
+    questions = [Request(prompt, [{"bytes": png(7, (84 + 28 * at, 56))}], max_new_tokens=1) for at in range(3)]
 
     def answers(device):
-        return [answer.text for answer in LocalModel("exported", device).answers(questions)]
+        return [answer.text for answer in LocalModel("exported", device).respond_to_batch(questions)]
 
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
         assert answers("cuda") == answers("cpu") == ["<fcel>"] * 3

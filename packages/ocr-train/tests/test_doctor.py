@@ -53,7 +53,7 @@ def test_a_cuda_node_names_its_gpus_and_driver(installed, tmp_path, driver, stat
     diagnosis = diagnose()
     assert (diagnosis.device, diagnosis.hardware) == ("cuda", "2 x NVIDIA H100")
     assert (diagnosis.components[0].found, diagnosis.components[0].status) == (driver, status)
-    assert "flash-attn is missing. Install 2.8.3, or set USE_REMOVE_PADDING=False." in diagnosis.warnings
+    assert "flash-attn is missing. Install 2.8.3, or turn the setting `remove_padding` off." in diagnosis.warnings
 
 
 @pytest.mark.parametrize(("exported", "problems"), [("GRPOTrainer", 1), ("AutoModelForCausalLMWithValueHead", 0)])

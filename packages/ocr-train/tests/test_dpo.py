@@ -23,7 +23,7 @@ from ocr_schema import ConfigError, OcrError
 from ocr_train import check_run, plan_launch, resolve_run, summarize, train, write_tiny_model
 from ocr_train.data.reference_cache import ReferenceCache, model_hashes, pin_reference
 from ocr_train.verl_ext.dpo.dataset import PairDataset
-from ocr_train.verl_ext.dpo.losses import REFERENCE_KEY, PairLoss, answer_log_probs
+from ocr_train.verl_ext.dpo.losses import REFERENCE_KEY, PairLoss, response_log_probs
 
 # Keeps the weights and gradients of the second step. It is killed once, in the third, if a file asks for that.
 SPYING_TRAINER = """
@@ -141,7 +141,7 @@ def test_the_loss_and_its_gradients_match_a_plain_implementation(tmp_path, tiny_
         sequences = [sequence for number in micro_batch for sequence in dataset[number][1:3]]
         mask = torch.nested.as_nested_tensor([sequence["loss_mask"] for sequence in sequences], layout=torch.jagged)
         data = {"loss_mask": mask, "global_batch_size": 4, "dp_size": 1}
-        data[REFERENCE_KEY] = answer_log_probs(as_the_engine_does(reference, sequences), mask).detach()
+        data[REFERENCE_KEY] = response_log_probs(as_the_engine_does(reference, sequences), mask).detach()
         ours = ours + PairLoss(*options)({"log_probs": as_the_engine_does(policy, sequences)}, data)[0]
 
     plain = plain_loss(policy, reference, processor, pairs[:4], *options)
@@ -192,12 +192,12 @@ def test_check_measures_the_longer_answer_as_the_dataset_does(tmp_path, tiny_mod
     ("change", "settings", "level", "words"),
     [
         ({"rejected": None}, {}, "error", "chosen or rejected is not text"),
-        ({"rejected": "see <image>"}, {}, "error", "<image> in an answer"),
+        ({"rejected": "see <image>"}, {}, "error", "<image> in a response"),
         ({"rejected": "<|image_pad|>"}, {}, "error", "<|image_pad|> in the text"),
         ({"prompt": turns("a", "b")}, {}, "error", "the prompt ends with a turn of the assistant's"),
-        ({"rejected": "four"}, {}, "warning", "1 row(s) have the same chosen and rejected answer"),
+        ({"rejected": "four"}, {}, "warning", "1 row(s) have the same chosen and rejected response"),
         ({}, {"max_tokens_per_device": 4096}, "error", "each with its prompt, may have 8192 tokens"),
-        ({}, {"use_ocr_dataset": False}, "error", "Only our dataset reads pairs"),
+        ({}, {"use_ocr_dataset": False}, "error", "Only our dataset reads preference pairs"),
     ],
 )
 def test_check_names_what_would_spoil_dpo(tmp_path, tiny_model, pairs, change, settings, level, words):

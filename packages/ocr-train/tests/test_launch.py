@@ -26,14 +26,14 @@ def variables(tmp_path, write_rows, monkeypatch):
     return {"MODEL_PATH": "model", "TRAIN_FILE": "rows.parquet", "VAL_FILE": "rows.parquet", "CKPTS_DIR": "ckpts"}
 
 
-def rehearsal(method, variables, *overrides):
+def smoke_run(method, variables, *overrides):
     return resolve_run(method, environment=variables, flags={"device": "cpu"}, overrides=overrides)
 
 
 def test_a_failed_check_starts_nothing_and_is_posted_as_text(variables, tmp_path, slack):
     mistakes = {"NPUS_PER_NODE": "3", "VAL_FILE": "cut.parquet", "EXPERIMENT_NAME": "<!channel> & co"}
     with pytest.raises(OcrError, match=r"(?s)among 3 devices.*cut\.parquet"):
-        train(rehearsal("sft", variables | mistakes))
+        train(smoke_run("sft", variables | mistakes))
     assert not (tmp_path / "ckpts").exists()
     (text,) = slack
     assert text.startswith("SFT run &lt;!channel&gt; &amp; co failed on ")
@@ -51,17 +51,17 @@ def test_a_webhook_that_fails_only_warns_and_stays_secret(slack, monkeypatch, ca
 def test_another_verl_is_refused_with_the_way_to_upgrade(variables, monkeypatch):
     monkeypatch.setattr("ocr_train.installation.version", lambda _: "0.8.0.dev0")
     with pytest.raises(OcrError, match=re.escape("pip install --no-deps verl==0.9.1")):
-        train(rehearsal("sft", variables))
+        train(smoke_run("sft", variables))
 
 
 def test_grpo_starts_nothing_until_its_cluster_is_whole(variables, tmp_path, tiny_model, monkeypatch):
-    def wait_for_nodes(address, **wanted):
-        raise OcrError(f"{address} lacks {wanted['nodes']} x {wanted['devices_per_node']} {wanted['device']}")
+    def wait_for_nodes(run, address, **_):
+        raise OcrError(f"{address} lacks {run.nnodes} x {run.devices_per_node} {run.device}")
 
     monkeypatch.setattr("ocr_train.training.wait_for_nodes", wait_for_nodes)
     variables |= {"MODEL_PATH": str(tiny_model), "NNODES": "2", "RAY_ADDRESS": "127.0.0.1:1", "USE_VALIDATION": "False"}
     with pytest.raises(OcrError, match=re.escape("127.0.0.1:1 lacks 2 x 1 cpu")):
-        train(rehearsal("grpo", variables))
+        train(smoke_run("grpo", variables))
     assert not (tmp_path / "ckpts/launches/001/output.log").exists()
 
 
@@ -77,7 +77,7 @@ def test_grpo_starts_nothing_until_its_cluster_is_whole(variables, tmp_path, tin
     ],
 )
 def test_a_new_ray_leaves_a_folder_that_is_too_long_for_its_sockets(variables, caplog, shell, settings, too_long):
-    plan = plan_launch(rehearsal("grpo", variables | settings), environment=shell)
+    plan = plan_launch(smoke_run("grpo", variables | settings), environment=shell)
     assert plan.environment.get("RAY_TMPDIR") == (too_long and "/tmp")
     assert [message.split(",")[0] for message in caplog.messages] == ([too_long] if too_long else [])
 
@@ -89,7 +89,7 @@ def test_a_repeated_command_goes_on_from_its_own_steps_in_the_same_wandb_run(var
         start = next(text for text in plan.overrides if text.startswith("trainer.resume_from_path="))
         return start.removeprefix(f"trainer.resume_from_path={tmp_path}/"), plan.environment.get("WANDB_RUN_ID")
 
-    run = rehearsal("sft", variables | {"RESUME_FROM_PATH": "ckpts/global_step_2"})
+    run = smoke_run("sft", variables | {"RESUME_FROM_PATH": "ckpts/global_step_2"})
     (tmp_path / "ckpts").mkdir()
     (tracker := tmp_path / "ckpts/latest_checkpointed_iteration.txt").write_text("9")
 
@@ -100,7 +100,7 @@ def test_a_repeated_command_goes_on_from_its_own_steps_in_the_same_wandb_run(var
 
 
 def test_only_node_0_writes_the_record_beside_the_checkpoints(variables, tmp_path):
-    plan = plan_launch(rehearsal("sft", variables | {"NNODES": "2", "NODE_RANK": "1", "MASTER_ADDR": "127.0.0.1"}))
+    plan = plan_launch(smoke_run("sft", variables | {"NNODES": "2", "NODE_RANK": "1", "MASTER_ADDR": "127.0.0.1"}))
     write_record(record_of(plan), plan)
     assert list((tmp_path / "ckpts").rglob("run.json")) == [plan.folder / "run.json"]
 
@@ -109,7 +109,7 @@ def test_the_record_holds_origins_and_the_commit(variables, tmp_path):
     git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
     subprocess.run([*git, "init", "-q"], check=True)
     subprocess.run([*git, "commit", "-q", "--allow-empty", "-m", "Start"], check=True)
-    plan = plan_launch(rehearsal("sft", variables | {"LR": "1e-3"}))
+    plan = plan_launch(smoke_run("sft", variables | {"LR": "1e-3"}))
     write_record(record_of(plan), plan)
 
     record = RunRecord.read(tmp_path / "ckpts/run.json")
@@ -126,7 +126,7 @@ def test_files_folders_and_patterns_expand_in_order(tmp_path, write_rows):
 
 def test_the_config_hash_follows_what_is_trained_and_not_where(variables):
     def config_hash(**changes):
-        return record_of(plan_launch(rehearsal("sft", variables | changes))).config_hash
+        return record_of(plan_launch(smoke_run("sft", variables | changes))).config_hash
 
     assert config_hash() == config_hash(CKPTS_DIR="other", EXPERIMENT_NAME="other") != config_hash(LR="1e-3")
 
@@ -154,7 +154,7 @@ def test_a_run_that_was_told_to_stop_says_so(variables, monkeypatch):
     code = (
         "from os import *; import signal; signal.signal(15, lambda *_: _exit(1)); kill(getppid(), 15); signal.pause()"
     )
-    plan = plan_launch(rehearsal("sft", variables))
+    plan = plan_launch(smoke_run("sft", variables))
     plan.folder.mkdir(parents=True)
     monkeypatch.setattr(type(plan), "command", (sys.executable, "-c", code))
     with pytest.raises(OcrError, match=r"stopped by SIGTERM.*resumes"):

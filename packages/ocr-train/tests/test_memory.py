@@ -145,11 +145,11 @@ TOO_LARGE = [
 
 
 @pytest.mark.parametrize(("method", "name", "device", "settings", "remedy"), TOO_LARGE)
-def test_what_cannot_fit_is_refused_and_each_remedy_fits_as_it_is_spelt(models, method, name, device, settings, remedy):
+def test_what_cannot_fit_is_refused_and_each_remedy_fits_as_it_is_given(models, method, name, device, settings, remedy):
     variables = dict(word.split("=") for word in f"DEVICE_MEMORY={settings}".split())
     (finding,) = check_memory(make_run(method, device, **variables), models[name])
     assert (finding.level, finding.check) == ("error", "memory")
-    assert re.search(r"By an estimate.*--allow memory", finding.message)
+    assert re.search(r"By an estimate.*ALLOW_CHECKS=memory", finding.message)
     remedies = re.search(r"It would fit with (.*)\. To try", finding.message)[1]
     assert remedy in remedies
     for words in remedies.split(", or with "):
@@ -170,7 +170,7 @@ def test_short_rows_need_less_than_the_limit_allows(models):
 
 def test_with_no_device_named_nothing_is_refused(models):
     (finding,) = check_memory(make_run("sft", NPUS_PER_NODE="1"), models["Qwen3-VL-8B"])
-    assert (finding.level, "--device-memory 910b" in finding.message) == ("unchecked", True)
+    assert (finding.level, "DEVICE_MEMORY=910b" in finding.message) == ("unchecked", True)
 
 
 def test_a_device_of_the_other_kind_is_named():
@@ -186,7 +186,7 @@ def test_a_size_is_read_as_people_write_it(text):
 
 @pytest.mark.parametrize("text", ["910", "4090", "0", "-8", "65536MiB", "h1000", "nan", "64,5", True])
 def test_what_is_no_size_is_refused(text):
-    with pytest.raises(ConfigError, match="device_memory is"):
+    with pytest.raises(ConfigError, match="--device-memory is"):
         resolve_run("sft", environment=FILES, flags={"device_memory": text})
 
 

@@ -158,12 +158,12 @@ def test_dropping_rows_keeps_every_other_place_and_each_run_on_one_task(split, d
 def test_check_refuses_whatever_would_lose_the_order_or_mix_a_batch(run_of, split, tmp_path):
     other = write_view(tmp_path / "other")
     for run, remedy in [
-        (run_of("sft", batch_size=8), "a divisor of 4, or build the view with `contiguous: 8`"),
+        (run_of("sft", batch_size=8), "a divisor of 4, or rebuild with `contiguous: 8`"),
         (run_of("sft", train_files=[split, other]), "alone, and add other data to the view"),
         (run_of("sft", train_files=split / "b.parquet"), "alone, and add other data to the view"),
         (run_of("sft", train_files=split / "*.parquet"), "alone, and add other data to the view"),
-        (run_of("sft", max_train_rows=8), "Unset TRAIN_MAX_SAMPLES"),
-        (run_of("sft", use_ocr_dataset=False), "Unset USE_OCR_DATASET"),
+        (run_of("sft", max_train_rows=8), "Unset `max_train_rows`"),
+        (run_of("sft", use_ocr_dataset=False), "Unset `use_ocr_dataset`"),
         (run_of("grpo", ["trainer.v1.sampler.sync_refill_failed_groups=true"]), "refills batches"),
     ]:
         assert {remedy in one.message for one in check_run(run).errors if one.check == "mixture"} == {True}

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ocr_train import plan_launch, resolve_run
-from ocr_train.data.passes import Room, Row, deal_groups, fill_passes, split_passes
+from ocr_train.data.passes import PassBudget, RowSize, assign_groups, fill_passes, split_passes
 from ocr_train.launch.speed_ups import VARIABLE, SpeedUps
 
 REQUIRED = {"MODEL_PATH": "/model", "TRAIN_FILE": "/train", "VAL_FILE": "/val", "CKPTS_DIR": "/ckpts"}
@@ -15,7 +15,7 @@ IMAGE_TOKENS = {None: 0, "crop": 10, "table": 30, "page": 60}
 
 
 def row(image, answer, kind=None):
-    return Row((IMAGE_TOKENS[image] + answer,), image, IMAGE_TOKENS[image], kind)
+    return RowSize((IMAGE_TOKENS[image] + answer,), image, IMAGE_TOKENS[image], kind)
 
 
 ROWS = st.lists(
@@ -27,7 +27,7 @@ ROWS = st.lists(
 
 @given(ROWS, st.integers(1, 400), st.integers(1, 100), st.booleans())
 def test_each_row_is_in_one_pass_and_no_shared_pass_outgrows_the_room(rows, tokens, image_tokens, is_padded):
-    passes = fill_passes(rows, Room(tokens, image_tokens, is_padded))
+    passes = fill_passes(rows, PassBudget(tokens, image_tokens, is_padded))
 
     assert sorted(number for one in passes for number in one) == list(range(len(rows)))
     for own in ([rows[number] for number in one] for one in passes if len(one) > 1):
@@ -40,7 +40,7 @@ def test_each_row_is_in_one_pass_and_no_shared_pass_outgrows_the_room(rows, toke
 
 @given(ROWS, st.data())
 def test_a_rank_can_take_any_number_of_passes_up_to_its_rows(rows, data):
-    passes = fill_passes(rows, Room(200, 100, is_padded=False))
+    passes = fill_passes(rows, PassBudget(200, 100, is_padded=False))
     count = data.draw(st.integers(len(passes), len(rows)))
 
     split = split_passes(passes, rows, count)
@@ -52,7 +52,7 @@ def test_a_rank_can_take_any_number_of_passes_up_to_its_rows(rows, data):
 
 def test_a_groups_answers_share_a_pass_with_their_image_counted_once():
     rows = [row(image, 10) for _ in range(4) for image in ("page", "table")]
-    assert fill_passes(rows, Room(300, 60, is_padded=False)) == [[0, 2, 4, 6], [1, 3, 5, 7]]
+    assert fill_passes(rows, PassBudget(300, 60, is_padded=False)) == [[0, 2, 4, 6], [1, 3, 5, 7]]
 
 
 @given(st.integers(1, 4), st.integers(1, 6), st.data())
@@ -60,7 +60,7 @@ def test_ranks_are_dealt_equally_many_rows_and_each_row_once(ranks, share, data)
     one_each = {"min_size": ranks * share, "max_size": ranks * share}
     groups, work = (data.draw(st.lists(st.integers(1, most), **one_each)) for most in (4, 999))
 
-    hands = deal_groups(groups, work, ranks)
+    hands = assign_groups(groups, work, ranks)
 
     assert [len(hand) for hand in hands] == [share] * ranks
     assert sorted(number for hand in hands for number in hand) == list(range(len(groups)))
@@ -69,7 +69,7 @@ def test_ranks_are_dealt_equally_many_rows_and_each_row_once(ranks, share, data)
 @pytest.mark.parametrize(("page", "held"), [(10, [{"a": 4}, {"b": 4}]), (900, [{"a": 2, "b": 2}] * 2)])
 def test_a_group_stays_on_one_rank_unless_the_others_would_wait_for_it(page, held):
     groups = "abababab"
-    assert [Counter(groups[row] for row in hand) for hand in deal_groups(groups, [page, 10] * 4, 2)] == held
+    assert [Counter(groups[row] for row in hand) for hand in assign_groups(groups, [page, 10] * 4, 2)] == held
 
 
 def speed_ups(method, variables, overrides=()):

@@ -105,7 +105,7 @@ def test_ray_workers_get_the_users_tuning_but_no_secret():
     assert "secret" not in launch.as_shell()
 
 
-def test_a_rehearsal_keeps_ray_on_loopback_whatever_the_shell_says():
+def test_a_smoke_run_keeps_ray_on_loopback_whatever_the_shell_says():
     launch = plan("grpo", "cpu", RAY_ADDRESS="local", RAY_USAGE_STATS_ENABLED="1", WANDB_MODE="online")
     assert launch.environment.items() >= {"RAY_USAGE_STATS_ENABLED": "0", "WANDB_MODE": "offline"}.items()
     assert Path(launch.environment["HOME"]).parent == launch.folder

@@ -19,14 +19,19 @@ from verl.utils.dataset.multiturn_sft_dataset import MultiTurnSFTDataset
 from ocr_schema import StoreError
 from ocr_train import check_run, plan_launch, resolve_run, write_tiny_model
 from ocr_train.cli import app
-from ocr_train.export.base_files import close_thinking, write_base_files
-from ocr_train.export.unused_weights import UNUSED_WEIGHTS, add_weights, keep_unused_weights
+from ocr_train.export.base_files import (
+    UNUSED_WEIGHTS,
+    add_weights,
+    close_thinking,
+    keep_unused_weights,
+    write_base_files,
+)
 from ocr_train.inference.local_model import LocalModel
 from ocr_train.launch.recording import record_of, write_record
 from ocr_train.models.chat import Chat
 from ocr_train.models.loading import auto_class, load_config, load_processor
 from ocr_train.models.registry import GENERIC
-from ocr_train.models.responses import decode_answer
+from ocr_train.models.responses import decode_response
 from ocr_train.verl_ext.merger import write_tie_flag
 from ocr_train.verl_ext.sft_dataset import SftDataset
 
@@ -140,7 +145,7 @@ def test_glm_ocr_gets_its_own_positions_and_its_answer_ends_at_the_users_turn(tm
     assert (ours["position_ids"].dim(), verls["position_ids"].dim()) == (2, 1)
     trained = ours["input_ids"][ours["loss_mask"].bool()].tolist()
     assert tools["tokenizer"].decode(trained) == "north gate 0<|user|>"
-    assert decode_answer(tools["tokenizer"], trained) == "north gate 0"
+    assert decode_response(tools["tokenizer"], trained) == "north gate 0"
 
 
 @pytest.mark.parametrize("model_type", ["mllama", "gemma4", "llava", "mistral3"])
@@ -183,10 +188,10 @@ def test_each_reply_of_a_conversation_is_trained_and_reasoning_is_kept(model):
     texts = ["a", "first", "b", "<think>\nwhy\n</think>\n\nsecond"]
     turns = [{"role": ("user", "assistant")[at % 2], "content": text} for at, text in enumerate(texts)]
 
-    passages = Chat(load_processor(model)).passages(turns)
+    segments = Chat(load_processor(model)).segments(turns)
 
-    assert [one.text for one in passages if one.is_trained] == ["first<|im_end|>", "why\n</think>\n\nsecond<|im_end|>"]
-    assert passages[2].text == "\n<|im_start|>user\nb<|im_end|>\n<|im_start|>assistant\n<think>\n"
+    assert [one.text for one in segments if one.is_trained] == ["first<|im_end|>", "why\n</think>\n\nsecond<|im_end|>"]
+    assert segments[2].text == "\n<|im_start|>user\nb<|im_end|>\n<|im_start|>assistant\n<think>\n"
 
 
 def test_a_model_thinks_about_a_question_but_not_before_it_reads_and_nor_does_its_export(model):
@@ -238,7 +243,7 @@ def test_an_architecture_with_no_family_is_tried_with_a_warning(tiled_model, tmp
     for file in folder.glob("*processor_config.json"):
         file.write_text(file.read_text().replace('"do_image_splitting": true', '"do_image_splitting": false'))
     turned_off, unproven = about_the_model(run(folder, **on_cuda))
-    assert turned_off == ("warning", "USE_REMOVE_PADDING is turned off, since it is not proven for smolvlm.")
+    assert turned_off == ("warning", "`remove_padding` is turned off, since it is not proven for smolvlm.")
     assert (unproven[0], "Unproven for it" in unproven[1]) == ("warning", True)
     assert "model.use_remove_padding=false" in plan_launch(run(folder, **on_cuda)).overrides
 

@@ -1,4 +1,4 @@
-"""The cache of image features, the order of GRPO's answers, and the forked workers of a rehearsal."""
+"""The cache of image features, the order of GRPO's answers, and the forked workers of a smoke run."""
 
 import gc
 import inspect

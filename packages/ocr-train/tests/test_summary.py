@@ -72,7 +72,7 @@ def test_every_step_is_in_the_figures_or_listed(values):
 
 
 def test_a_folder_without_steps_or_with_a_damaged_log_is_explained(tmp_path):
-    with pytest.raises(StoreError, match="Give the CKPTS_DIR"):
+    with pytest.raises(StoreError, match="Give the folder of a run"):
         summarize(tmp_path)
     write_launch(tmp_path, "001", [])
     with pytest.raises(StoreError, match=r"no step yet.*output\.log"):
@@ -89,7 +89,7 @@ def test_steps_that_wait_for_their_loader_are_pointed_out(tmp_path, wait, is_tol
     output = subprocess.check_output([Path(sysconfig.get_path("scripts"), "ocr-train"), "summary", tmp_path], text=True)
 
     assert f"waiting for the loader {wait / 2:.1%}" in " ".join(output.split())
-    assert ("Steps wait for their rows 30% of the time. Raise DATA_NUM_WORKERS" in output) == is_told
+    assert ("Steps wait for their rows 30% of the time. Raise `data_workers`" in output) == is_told
 
 
 def test_several_runs_stand_side_by_side_and_one_may_come_from_the_environment(tmp_path, monkeypatch):

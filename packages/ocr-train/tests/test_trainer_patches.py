@@ -1,6 +1,7 @@
 """What we change in VERL's trainers, each beside what VERL does without it."""
 
 import runpy
+from importlib.util import find_spec
 from types import SimpleNamespace
 
 import pytest
@@ -12,13 +13,14 @@ import torch
 import transformers
 from omegaconf import OmegaConf
 from torchdata.stateful_dataloader import StatefulDataLoader
-from verl.trainer.ppo.utils import create_rl_sampler
+from verl.trainer.ppo.v1.trainer_base import PPOTrainer
 from verl.trainer.sft_trainer import SFTTrainer
 from verl.utils import hf_processor, hf_tokenizer
 from verl.utils.checkpoint.checkpoint_handler import CheckpointHandler, OrchestrationMode
 from verl.workers.engine.fsdp.transformer_impl import FSDPEngine
 
-from ocr_train import check_run, resolve_run
+from ocr_train import check_run, plan_launch, resolve_run
+from ocr_train.checks.hydra_keys import compose_config
 from ocr_train.verl_ext.rl_dataset import RlDataset
 from ocr_train.verl_ext.sft_dataset import SftDataset
 from ocr_train.verl_ext.sft_trainer import ExactCheckpointHandler, SftTrainer
@@ -44,21 +46,43 @@ def test_sft_resumes_from_an_epochs_end_into_the_next_epoch(tmp_path, step, ours
     assert batches_after_resuming(CheckpointHandler, tmp_path / "verls", step) == verls
 
 
-@pytest.mark.parametrize("workers", [0, 1])
-@pytest.mark.parametrize("step", [2, 4, 6])
-def test_grpo_resumes_with_the_prompts_that_it_would_have_had(step, workers):
-    def start():
-        sampler = create_rl_sampler(OmegaConf.create({"shuffle": True, "seed": 0}), range(9))
-        return StatefulDataLoader(range(9), batch_size=2, drop_last=True, sampler=sampler, num_workers=workers)
+@pytest.mark.parametrize("augment", [(), ["scan"]], ids=["VERL's sampler", "our sampler"])
+def test_grpo_resumes_with_the_prompts_that_it_would_have_had(tmp_path, text_model, write_rows, augment):
+    file = write_rows(tmp_path / "rows.parquet", [[]] * 9, without=["images"])
+    flags = {"model_path": text_model, "train_files": file, "val_files": file, "ckpts_dir": tmp_path, "device": "cpu"}
+    tokenizer = hf_tokenizer(str(text_model))
 
-    def take(loader, count):
-        batches = (batch.tolist() for _ in range(4) for batch in loader)
-        return [next(batches) for _ in range(count)]
+    def start(seed=0):
+        run = resolve_run("grpo", flags=flags | {"batch_size": 2, "augment": augment, "seed": seed})
+        config, _ = compose_config(plan_launch(run))
+        trainer = SimpleNamespace(config=config, tokenizer=tokenizer, processor=None)
+        trainer.trainer_mode, trainer.parameter_sync_step = "sync", 1
+        PPOTrainer._init_dataloader(trainer)
+        assert type(trainer.train_dataset).__name__ == RlDataset.__name__
+        return trainer
 
-    killed, resumed = start(), start()
-    before = take(killed, step)
-    resumed.load_state_dict(killed.state_dict())
-    assert before + take(resumed, 10 - step) == take(start(), 10)
+    def take(trainer, steps):
+        batches = (PPOTrainer._fetch_one_gen_batch(trainer) for _ in range(steps))
+        return [[extra["index"] for extra in batch["extra_info"]] for batch in batches]
+
+    whole = take(start(), 10)
+    assert whole != take(start(seed=1), 10)
+    for step in (2, 4, 6):  # an epoch has four steps
+        killed, resumed = start(), start()
+        before = take(killed, step)
+        resumed.train_dataloader.load_state_dict(killed.train_dataloader.state_dict())
+        assert before + take(resumed, 10 - step) == whole
+
+
+@pytest.mark.parametrize(
+    "module",
+    [
+        *("sft_trainer", "sft_dataset", "rl_dataset", "dpo.trainer", "dpo.dataset", "merger", "cpu.plugin"),
+        *("imageless_batches", "position_ids", "step_clock", "frozen_vision", "reward_manager", "rollout_metrics"),
+    ],
+)
+def test_each_module_that_a_released_command_names_is_still_there(module):
+    assert find_spec(f"ocr_train.verl_ext.{module}")
 
 
 def test_the_seed_shuffles_sft_with_our_trainer_and_not_with_verls():

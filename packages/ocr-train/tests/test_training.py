@@ -32,7 +32,7 @@ def logged(launch_folder, key="train/loss"):
     return {line["step"]: line["data"][key] for line in lines if key in line["data"]}
 
 
-def rehearsal(variables):
+def smoke_run(variables):
     return resolve_run("sft", environment=variables, flags={"device": "cpu"})
 
 
@@ -52,10 +52,10 @@ def test_a_killed_run_on_two_ranks_resumes_to_the_same_losses(
     variables |= {"MAX_LENGTH": "99", "OVERLONG_ROWS": "drop", "DATA_NUM_WORKERS": "1"}
     # A trainer of one's own turns these three off, and both runs must round alike.
     variables |= {"FILL_PASSES": "True", "TRAINED_LOGITS_ONLY": "True", "FUSED_OPTIMIZER": "False"}
-    whole = train(rehearsal(variables | {"CKPTS_DIR": "whole"}))
+    whole = train(smoke_run(variables | {"CKPTS_DIR": "whole"}))
 
     slack.clear()
-    run = rehearsal(
+    run = smoke_run(
         variables | {"CKPTS_DIR": "it's $a [run]", "ENTRY_POINT": "preempted.py", "TRAINER_LOGGER": "wandb"}
     )
     for launch in ("001", "002"):
@@ -98,7 +98,7 @@ def test_rows_of_a_recurrent_model_do_not_reach_each_other(tmp_path, monkeypatch
     variables = {"MODEL_PATH": "model", "TRAIN_FILE": "train.parquet", "TOTAL_TRAINING_STEPS": "1"}
 
     joined, padded = (
-        train(rehearsal(variables | {"USE_REMOVE_PADDING": choice, "CKPTS_DIR": choice}))
+        train(smoke_run(variables | {"USE_REMOVE_PADDING": choice, "CKPTS_DIR": choice}))
         for choice in ("True", "False")
     )
 
@@ -117,8 +117,8 @@ def test_a_text_model_trains_from_its_config_and_validates_alone(tmp_path, monke
     variables = {"MODEL_PATH": "config", "TRAIN_FILE": "train.parquet", "VAL_FILE": "val.parquet", "CKPTS_DIR": "run"}
     variables |= {"RANDOM_WEIGHTS": "True", "LORA_RANK": "4", "LR": "1e-2", "TRAIN_MAX_SAMPLES": "24"}
 
-    trained = train(rehearsal(variables | {"VAL_BEFORE_TRAIN": "True", "PROFILE_STEPS": "2"}))
-    validated = train(rehearsal(variables | {"VALIDATE_ONLY": "True"}))
+    trained = train(smoke_run(variables | {"VAL_BEFORE_TRAIN": "True", "PROFILE_STEPS": "2"}))
+    validated = train(smoke_run(variables | {"VALIDATE_ONLY": "True"}))
 
     losses = logged(trained.launch_folder, "val/loss")
     assert list(losses) == [0, 3]

@@ -121,7 +121,7 @@ def test_a_reward_that_is_no_finite_number_fails_its_rollout(tools, score):
 
 
 def test_failed_rollouts_are_counted_once_and_their_row_is_named(monkeypatch, caplog):
-    monkeypatch.setattr(rollout_metrics, "_ledger", ledger := rollout_metrics.RolloutLedger())
+    monkeypatch.setattr(rollout_metrics, "_tracker", tracker := rollout_metrics.RolloutTracker())
     manager = object.__new__(rollout_metrics.RecordingLoopManager)
     manager.config = OmegaConf.create({"actor_rollout_ref": {"rollout": {"n": 3, "val_kwargs": {"n": 1}}}})
     monkeypatch.setattr(rollout_metrics.AgentLoopManagerTQ, "generate_sequences", lambda *_: None)
@@ -138,13 +138,13 @@ def test_failed_rollouts_are_counted_once_and_their_row_is_named(monkeypatch, ca
     for _ in range(2):
         buffer.sample(global_steps=1, partition_id="train", batch_size=3)
 
-    assert [ledger.take_failed(partition) for partition in ("train", "train", "val")] == [5, 0, 0]
+    assert [tracker.take_failed(partition) for partition in ("train", "train", "val")] == [5, 0, 0]
     assert "2 of 3 train rollouts of row row-b (text) failed" in caplog.text
     assert "row-a" not in caplog.text
 
 
 def test_a_validation_batch_has_its_own_number_of_rollouts(monkeypatch):
-    monkeypatch.setattr(rollout_metrics, "_ledger", ledger := rollout_metrics.RolloutLedger())
+    monkeypatch.setattr(rollout_metrics, "_tracker", tracker := rollout_metrics.RolloutTracker())
     monkeypatch.setattr(rollout_metrics.AgentLoopManagerTQ, "generate_sequences", lambda *_: None)
     manager = object.__new__(rollout_metrics.RecordingLoopManager)
     manager.config = OmegaConf.create({"actor_rollout_ref": {"rollout": {"n": 3, "val_kwargs": {"n": 1}}}})
@@ -152,9 +152,9 @@ def test_a_validation_batch_has_its_own_number_of_rollouts(monkeypatch):
     assign_non_tensor_data(batch, "validate", True)
 
     manager.generate_sequences(batch)
-    ledger.settle(SimpleNamespace(failure_keys={"val": {"a"}}, partitions={"val": {}}, finished_keys={}))
+    tracker.count_failures(SimpleNamespace(failure_keys={"val": {"a"}}, partitions={"val": {}}, finished_keys={}))
 
-    assert ledger.take_failed("val") == 1
+    assert tracker.take_failed("val") == 1
 
 
 def test_rewards_are_averaged_by_task():

@@ -9,8 +9,6 @@ from .publishing.push import check_destination as check_destination
 from .publishing.push import push as push
 from .record import CheckpointRecord as CheckpointRecord
 from .record import Provenance as Provenance
-from .record import ViewOrigin as ViewOrigin
-from .record import WandbTarget as WandbTarget
 from .references import Ancestor as Ancestor
 from .references import ancestry as ancestry
 from .references import is_reference as is_reference

@@ -24,9 +24,11 @@ _NOT_SEARCHED = {"sources", "canonical", "views", "wandb", "node_modules", "site
 
 @dataclass(frozen=True)
 class RecordedCheckpoint:
+    """A checkpoint's record, and where that record is on disk."""
+
     record: CheckpointRecord
     path: Path
-    """Of the record."""
+    """The record's own file."""
 
     @property
     def home(self) -> Path:
@@ -35,11 +37,12 @@ class RecordedCheckpoint:
 
     @property
     def folder(self) -> Path:
+        """The folder that holds the checkpoint's files."""
         return self.home if self.path.name == MODEL_RECORD else self.home / self.path.stem
 
     @property
     def state(self) -> State:
-        """By names and sizes alone; `verify` reads the contents."""
+        """Whether its files are there, judged by names and sizes. `verify` also reads their contents."""
         sizes = {file.path: _size(self.folder / file.path) for file in self.record.files}
         # GRPO's rotation takes `actor` and leaves `data.pt`.
         if all(size is None for path, size in sizes.items() if path != "data.pt"):
@@ -48,6 +51,7 @@ class RecordedCheckpoint:
 
     @property
     def default_export_folder(self) -> Path:
+        """The folder in its run that a step is exported to, unless another is named."""
         return self.home / _EXPORTS / self.folder.name
 
     def model_folder(self) -> Path | None:
@@ -105,14 +109,15 @@ def list_checkpoints(folder: Path | None = None) -> list[RecordedCheckpoint]:
 
     A record that cannot be read is left out, with a warning.
     """
-    if folder is not None and (found := record_of(folder)):
-        return [found]
-    return (scan_roots() if folder is None else scan_folder(folder)).readable()
+    if folder is None:
+        return scan_roots().readable()
+    found = record_of(folder)
+    return [found] if found else scan_folder(folder).readable()
 
 
 def scan_folder(folder: Path) -> Scan:
     if not folder.is_dir():
-        raise StoreError(f"{folder} is not a folder. Give a run's CKPTS_DIR, or a folder that holds runs.")
+        raise StoreError(f"{folder} is not a folder. Give a run's folder, or a folder that holds runs.")
     return Scan.of(homes_under(absolute(folder)))
 
 
@@ -138,25 +143,26 @@ def record_of(path: Path) -> RecordedCheckpoint | None:
     """Return the record of a model folder, of a step, or of the step that `path` is a part of."""
     for folder in (absolute(path), path.resolve()):
         for candidate in (folder, *(parent for parent in folder.parents[:3] if step_of(parent) is not None)):
-            if (record_path := record_path_for(candidate)).is_file():
+            record_path = record_path_for(candidate)
+            if record_path.is_file():
                 return RecordedCheckpoint(CheckpointRecord.read(record_path), record_path)
     return None
 
 
-def family_of(checkpoints: Sequence[RecordedCheckpoint]) -> Scan:
+def related_records(checkpoints: Sequence[RecordedCheckpoint]) -> Scan:
     """Scan the folders of these records, the checkpoint root, and all that links lead to from them."""
-    family, visited = Scan([], {}), set[Path]()
+    related, visited = Scan([], {}), set[Path]()
     homes = [*(checkpoint.home for checkpoint in checkpoints), *_homes_under_roots()]
     while homes := [home for home in homes if home.resolve() not in visited]:
         visited.update(home.resolve() for home in homes)
         scan = Scan.of(homes)
-        family = Scan(family.found + scan.found, family.unreadable | scan.unreadable)
+        related = Scan(related.found + scan.found, related.unreadable | scan.unreadable)
         homes = [folder for member in scan.found for folder in _linked_folders(member)]
-    return family
+    return related
 
 
-def locate(generation: Generation, family: Iterable[RecordedCheckpoint]) -> RecordedCheckpoint | None:
-    copies = [member for member in family if member.record.fingerprint == generation.fingerprint]
+def locate(generation: Generation, related: Iterable[RecordedCheckpoint]) -> RecordedCheckpoint | None:
+    copies = [member for member in related if member.record.fingerprint == generation.fingerprint]
     return min(copies, key=lambda copy: (copy.state != "present", copy.record.name != generation.name), default=None)
 
 
@@ -190,7 +196,7 @@ def _homes_under_roots() -> list[Path]:
 
 def _linked_folders(checkpoint: RecordedCheckpoint) -> list[Path]:
     """List the folders where its parent and its children were last seen."""
-    return sorted({folder for link in checkpoint.record.relatives if (folder := link.follow(checkpoint.path))})
+    return sorted(filter(None, {link.follow(checkpoint.path) for link in checkpoint.record.relatives}))
 
 
 def _export_among(step: RecordedCheckpoint, candidates: Iterable[RecordedCheckpoint]) -> Path | None:

@@ -1,13 +1,15 @@
 """What each launch of a run knew when it began, so that its steps can be recorded even after it was killed."""
 
+import json
+import math
 import os
 from datetime import UTC, datetime
+from itertools import takewhile
 from pathlib import Path
 
 from ocr_ckpt.catalog import RecordedCheckpoint, record_of, records_in
 from ocr_ckpt.hashing import Progress
 from ocr_ckpt.layout import TRACKER, absolute, files_in, find_checkpoint, step_of, steps_in
-from ocr_ckpt.metrics import MetricsLog
 from ocr_ckpt.record import (
     FORMAT_VERSION,
     RECORDS,
@@ -22,9 +24,45 @@ from ocr_ckpt.record import (
     update_record,
     write_stored,
 )
-from ocr_ckpt.recording import adopt, parent_at, write_record
+from ocr_ckpt.recording import link_child, parent_at, write_record
 from ocr_schema import StoreError
 from ocr_schema.stored import Stored, read_stored
+
+
+class MetricsLog:
+    """The metrics that VERL's file logger writes. Each line is parsed once, however often it is asked for."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._offset = 0
+        self._lines: dict[int, list[int]] = {}
+
+    def at(self, step: int) -> dict[str, float] | None:
+        """Return the finite numbers logged at a step, or None if it has not been logged."""
+        if not self._path.is_file():
+            return None
+        with self._path.open("rb") as log:
+            log.seek(self._offset)
+            for line in takewhile(lambda line: line.endswith(b"\n"), log):
+                if (parsed := _parse(line)) is not None:
+                    self._lines.setdefault(parsed[0], []).append(self._offset)
+                self._offset += len(line)
+            if step not in self._lines:
+                return None
+            metrics: dict[str, float] = {}
+            for offset in self._lines[step]:
+                log.seek(offset)
+                metrics |= (_parse(log.readline()) or (step, {}))[1]
+            return metrics
+
+
+def _parse(line: bytes) -> tuple[int, dict[str, float]] | None:
+    try:
+        entry = json.loads(line)
+        numbers = {key: float(value) for key, value in entry["data"].items() if isinstance(value, int | float)}
+        return int(entry["step"]), {key: value for key, value in numbers.items() if math.isfinite(value)}
+    except (ValueError, LookupError, TypeError, AttributeError, OverflowError):
+        return None  # one bad line must not cost a checkpoint its record
 
 
 class Launch(Stored):
@@ -40,7 +78,7 @@ class Launch(Stored):
     first_launch: int | None = None
     """The launch that started afresh: this one, unless it resumed a step of its own run."""
     resumed_step: int | None = None
-    """That step."""
+    """The step of its own run that it resumed."""
 
 
 def run_lock_path(run_folder: Path) -> Path:
@@ -78,7 +116,7 @@ def begin_launch(
         provenance = provenance.model_copy(update={"model_id": before.provenance.model_id, "views": tuple(views)})
     elif parent := parent_at(resumed_from or provenance.model_id):
         ancestors, parent_home = parent.record.line, Link.between(path, parent.home)
-        adopt(parent, run_folder)
+        link_child(parent, run_folder)
     else:
         ancestors, parent_home = (), None
         provenance = provenance.model_copy(update={"model_id": str(resumed_from)} if resumed_from else {})

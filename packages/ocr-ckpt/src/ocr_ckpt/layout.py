@@ -19,13 +19,15 @@ MODEL_RECORD = "ocr-checkpoint.json"
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """A complete checkpoint on disk: one of VERL's steps, or a Hugging Face model."""
+
     folder: Path
     """A `global_step_N` folder, or a Hugging Face model folder."""
     weights_folder: Path
     """`folder` itself, or its `actor` folder after GRPO."""
     layout: Layout
     step: int | None
-    """Unknown for a Hugging Face folder."""
+    """The step's number, or None for a Hugging Face folder."""
 
 
 def files_in(folder: Path) -> list[Path]:
@@ -45,7 +47,7 @@ def find_checkpoint(path: Path, step: int | None = None) -> Checkpoint:
     """
     folder = absolute(path)
     if not folder.is_dir():
-        raise StoreError(f"{folder} is not a folder. Give a run's CKPTS_DIR, or a global_step_N folder in it.")
+        raise StoreError(f"{folder} is not a folder. Give a run's folder, or a global_step_N folder in it.")
     if folder.name == "actor":
         folder = folder.parent
     if steps := steps_in(folder):
@@ -56,10 +58,12 @@ def find_checkpoint(path: Path, step: int | None = None) -> Checkpoint:
 
     found = step_of(folder)
     if found is None:
-        found = step_of(folder := folder.resolve())
+        folder = folder.resolve()
+        found = step_of(folder)
     if found is not None and step not in (None, found):
         raise StoreError(f"{folder} is step {found}, not step {step}. Correct the step, or give the run's folder.")
-    if found is not None and 0 < (finished := last_finished_step(folder.parent) or 0) < found:
+    finished = last_finished_step(folder.parent) if found is not None else None
+    if found and finished and finished < found:
         raise StoreError(
             f"{folder} is still being written, or its run died while saving. The last finished step is {finished}."
         )
@@ -78,7 +82,8 @@ def step_of(folder: Path) -> int | None:
 
 
 def steps_in(run_folder: Path) -> list[int]:
-    return sorted(step for child in run_folder.iterdir() if child.is_dir() and (step := step_of(child)) is not None)
+    steps = (step_of(child) for child in run_folder.iterdir() if child.is_dir())
+    return sorted(step for step in steps if step is not None)
 
 
 def last_finished_step(run_folder: Path) -> int | None:
@@ -104,7 +109,7 @@ def _layout_of(folder: Path) -> Layout:
         _require(folder, _huggingface_weight_files(folder))
         return "huggingface"
     raise StoreError(
-        f"{folder} holds no model weights. Give a run's CKPTS_DIR, a global_step_N folder that VERL has not "
+        f"{folder} holds no model weights. Give a run's folder, a global_step_N folder that VERL has not "
         "rotated away, or an exported model."
     )
 

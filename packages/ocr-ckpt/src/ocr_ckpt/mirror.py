@@ -91,7 +91,7 @@ def _use_inputs(run: wandb.Run, record: CheckpointRecord) -> None:
             run.use_artifact(f"{place}{parent.name}:{_alias_of(parent)}")
         except wandb.errors.CommError:
             # W&B never had the parent. If it is down instead, this fails too, and all is tried again later.
-            run.use_artifact(_named_only(f"{parent.name[:120]}-record", parent))
+            run.use_artifact(_placeholder_artifact(f"{parent.name[:120]}-record", parent))
 
 
 def _checkpoint_artifact(found: RecordedCheckpoint) -> wandb.Artifact:
@@ -109,7 +109,7 @@ def _checkpoint_artifact(found: RecordedCheckpoint) -> wandb.Artifact:
         "trainer_state_included": any("extra_state_world_size_" in path or "extra/" in path for path in paths),
     }
     if state != "present":
-        artifact = _named_only(record.name, record)
+        artifact = _placeholder_artifact(record.name, record)
         artifact.metadata = metadata
         return artifact
     artifact = wandb.Artifact(record.name, type=_CHECKPOINT_TYPE, metadata=metadata)
@@ -119,7 +119,7 @@ def _checkpoint_artifact(found: RecordedCheckpoint) -> wandb.Artifact:
     return artifact
 
 
-def _named_only(name: str, generation: Generation) -> wandb.Artifact:
+def _placeholder_artifact(name: str, generation: Generation) -> wandb.Artifact:
     """Stand in for files that are not at hand. W&B takes the digest of such a reference from its address."""
     metadata = generation.model_dump(mode="json", include=set(Generation.model_fields))
     artifact = wandb.Artifact(name, type=_CHECKPOINT_TYPE, metadata=metadata)
@@ -139,17 +139,12 @@ def _alias_of(generation: Generation) -> str:
     return f"id-{generation.fingerprint}"
 
 
-def main() -> None:
-    """Mirror the records that the arguments name, in the child process of `sync`. Print only why it failed."""
+if __name__ == "__main__":  # the child process of `sync`, which gets the records' paths and prints only why it failed
     try:
-        for path in map(Path, sys.argv[1:]):
-            found = RecordedCheckpoint(CheckpointRecord.read(path), path)
-            if found.record.mirror_to:
-                mirror_to_wandb(found, found.record.mirror_to)
-    except OcrError as error:
-        print(error)
+        for argument in sys.argv[1:]:
+            stored = CheckpointRecord.read(Path(argument))
+            if stored.mirror_to:
+                mirror_to_wandb(RecordedCheckpoint(stored, Path(argument)), stored.mirror_to)
+    except OcrError as failure:
+        print(failure)
         sys.exit(1)
-
-
-if __name__ == "__main__":
-    main()

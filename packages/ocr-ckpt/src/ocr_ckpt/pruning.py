@@ -4,7 +4,7 @@ import os
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from ocr_ckpt.catalog import RecordedCheckpoint, Scan, family_of, record_of, records_in, scan_folder
+from ocr_ckpt.catalog import RecordedCheckpoint, Scan, record_of, records_in, related_records, scan_folder
 from ocr_ckpt.hashing import Progress
 from ocr_ckpt.launches import read_launches, run_lock_path
 from ocr_ckpt.layout import last_finished_step
@@ -25,12 +25,15 @@ class Verdict(ClosedModel):
 
 
 class Pruning(ClosedModel):
+    """The result of `prune`: each step, with the reasons for which it is kept."""
+
     deleted: bool
     """False for a preview."""
     steps: tuple[Verdict, ...]
 
     @property
     def freed_bytes(self) -> int:
+        """The size of the steps that were deleted or, in a preview, would be."""
         return sum(step.size_bytes for step in self.steps if not step.kept_because)
 
 
@@ -52,19 +55,19 @@ def prune(
         raise ConfigError(f"--keep-latest is {keep_latest} and --keep-best {keep_best}. Give at least 1 and 0.")
     homes = _homes_of(target)
     with ExitStack() as locks:
-        going = [home for home in homes if _is_going(home, locks if delete else None)]
+        running = [home for home in homes if _is_running(home, locks if delete else None)]
         runs = [records_in(home) for home in homes]
         steps = [step for run in runs for step in run if step.state != "gone"]
-        reasons = {step.path.resolve(): ["its run is still going"] if step.home in going else [] for step in steps}
+        reasons = {step.path.resolve(): ["its run is still going"] if step.home in running else [] for step in steps}
         for run in runs:
             for step, reason in _kept_of(run, keep_latest, keep_best, metric):
                 reasons[step.path.resolve()].append(reason)
         for step in steps:
             if not reasons[step.path.resolve()] and _was_rewritten(step, on_progress):
                 reasons[step.path.resolve()].append("differs from its record")
-        family = [member for member in _every_record(family_of(steps)) if member.state != "gone"]
-        _keep_link_targets(steps, family, reasons)
-        _keep_ancestors(steps, family, reasons)
+        related = [member for member in _every_record(related_records(steps)) if member.state != "gone"]
+        _keep_link_targets(steps, related, reasons)
+        _keep_ancestors(steps, related, reasons)
         if delete:
             _delete_unkept(steps, reasons, on_progress)
     verdicts = (
@@ -86,7 +89,7 @@ def _homes_of(target: str | Path) -> list[Path]:
     found = _every_record(scan_folder(Path(target))) if Path(target).is_dir() else [resolve(target)]
     if homes := dict.fromkeys(one.home for one in found if one.record.kind == "step"):
         return list(homes)
-    raise StoreError(f"{target} has no recorded step. Give a run's CKPTS_DIR, or a folder that holds runs.")
+    raise StoreError(f"{target} has no recorded step. Give a run's folder, or a folder that holds runs.")
 
 
 def _every_record(scan: Scan) -> list[RecordedCheckpoint]:
@@ -96,7 +99,7 @@ def _every_record(scan: Scan) -> list[RecordedCheckpoint]:
         raise StoreError(f"Cannot tell which steps another checkpoint needs, so none was deleted: {error}") from None
 
 
-def _is_going(run_folder: Path, locks: ExitStack | None) -> bool:
+def _is_running(run_folder: Path, locks: ExitStack | None) -> bool:
     """Tell whether a launch is training there. If none is, none starts until `locks` is closed."""
     try:
         with ExitStack() as probe:
@@ -134,25 +137,26 @@ def _kept_of(
 
 
 def _keep_link_targets(
-    steps: list[RecordedCheckpoint], family: list[RecordedCheckpoint], reasons: dict[Path, list[str]]
+    steps: list[RecordedCheckpoint], related: list[RecordedCheckpoint], reasons: dict[Path, list[str]]
 ) -> None:
     """Keep a step that another checkpoint's files lead into, or a link such as `RUN/chosen`."""
     links = [child for home in {step.home for step in steps} for child in home.iterdir() if child.is_symlink()]
-    for member in family:
+    for member in related:
         own = member.folder.parent.resolve() / member.folder.name
         paths = (own / file.path for file in member.record.files)
         links += [path for path in paths if not Path(os.path.realpath(path)).is_relative_to(own)]
     reached = {place: link for link in links for end in [Path(os.path.realpath(link))] for place in (end, *end.parents)}
     for step in steps:
-        if not step.folder.is_symlink() and (link := reached.get(step.folder.resolve())):
+        link = reached.get(step.folder.resolve())
+        if link and not step.folder.is_symlink():
             reasons[step.path.resolve()].append(f"{link} leads to it")
 
 
 def _keep_ancestors(
-    steps: list[RecordedCheckpoint], family: list[RecordedCheckpoint], reasons: dict[Path, list[str]]
+    steps: list[RecordedCheckpoint], related: list[RecordedCheckpoint], reasons: dict[Path, list[str]]
 ) -> None:
     # A record lists all of its ancestors, so one pass over those that stay is enough.
-    staying = [member for member in family if reasons.get(member.path.resolve(), ["outside the target"])]
+    staying = [member for member in related if reasons.get(member.path.resolve(), ["outside the target"])]
     needed = {one.fingerprint: member.record.reference for member in staying for one in member.record.ancestors}
     # A run that has saved nothing yet is known only by its launch.
     for step in steps:
@@ -179,12 +183,12 @@ def _was_rewritten(step: RecordedCheckpoint, on_progress: Progress | None) -> bo
 def _delete_unkept(
     steps: list[RecordedCheckpoint], reasons: dict[Path, list[str]], on_progress: Progress | None
 ) -> None:
-    doomed = [step for step in steps if not reasons[step.path.resolve()]]
-    thinned = {step.home for step in doomed}
+    unkept = [step for step in steps if not reasons[step.path.resolve()]]
+    thinned = {step.home for step in unkept}
     for step in steps:
         if step.home in thinned and {"latest", "best"} & set(reasons[step.path.resolve()]):
             _require_intact(step, on_progress)
-    for step in doomed:
+    for step in unkept:
         _delete(step)
 
 

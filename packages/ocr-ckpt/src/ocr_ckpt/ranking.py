@@ -40,9 +40,9 @@ class Criterion:
         return fmean(rewards) if rewards else None
 
     def ranked(self, steps: Sequence[RecordedCheckpoint]) -> list[RecordedCheckpoint]:
-        """Order the steps that have the metric, the best first. Of equals, the earlier in the list wins."""
-        values = [(value, step) for step in steps if (value := self.value(step.record.metrics)) is not None]
-        return [step for _, step in sorted(values, key=lambda pair: pair[0] if self.lowest_wins else -pair[0])]
+        """Order the steps that have the metric, the best first. Steps with the same value keep their order."""
+        scored = [step for step in steps if self.value(step.record.metrics) is not None]
+        return sorted(scored, key=lambda step: self.value(step.record.metrics) or 0, reverse=not self.lowest_wins)
 
 
 def rankings(steps: Sequence[RecordedCheckpoint], metric: str | None = None) -> list[list[RecordedCheckpoint]]:
@@ -58,7 +58,7 @@ def rankings(steps: Sequence[RecordedCheckpoint], metric: str | None = None) -> 
     return ranked
 
 
-def headline(metrics: Mapping[str, float]) -> str:
+def main_metric(metrics: Mapping[str, float]) -> str:
     """Return the figure that a checkpoint is judged by, with its name, or nothing if it was not validated."""
     criterion = Criterion.choose([metrics])
     return f"{criterion.metric} {criterion.value(metrics):.4g}" if criterion else ""

@@ -62,6 +62,10 @@ class Mirror(ClosedModel):
     offline_folder: str | None
     """For `wandb sync`, if the run was offline."""
 
+    @property
+    def run_path(self) -> str:
+        return "/".join(filter(None, [self.entity, self.project, self.run_id]))
+
 
 class Link(ClosedModel):
     """Another run's or model's folder, by two ways: one holds if both move together, the other if only this does."""
@@ -80,7 +84,7 @@ class Link(ClosedModel):
 
 
 class Provenance(ClosedModel):
-    """What a run knows of itself before it saves anything."""
+    """How a checkpoint was trained: the facts that a run knows before it saves anything."""
 
     name: str
     """The NAME of `NAME:best`, and of the W&B artifact."""
@@ -92,7 +96,7 @@ class Provenance(ClosedModel):
     git_commit: str | None = None
     views: tuple[ViewOrigin, ...] = ()
     data_fingerprint: str | None = None
-    """Of the training rows, whether or not they are a view's."""
+    """A hash of the training rows, whether or not they are a view's."""
     student_source: str | None = None
     teacher_source: str | None = None
 
@@ -111,7 +115,7 @@ class Generation(Provenance):
     kind: Literal["step", "export"]
     global_step: int
     fingerprint: str
-    """Of the files' names and contents."""
+    """A hash of the files' names and contents."""
     saved_at: datetime
     metrics: dict[str, FiniteFloat] = {}
     """What VERL logged at this step, under VERL's names."""
@@ -125,6 +129,8 @@ class Generation(Provenance):
 
 
 class CheckpointRecord(Generation, Stored):
+    """The record of one checkpoint: its files with their hashes, how it was trained, and its ancestors."""
+
     format_version: int = FORMAT_VERSION
     layout: Layout
     files: tuple[RecordedFile, ...]
@@ -141,6 +147,7 @@ class CheckpointRecord(Generation, Stored):
 
     @property
     def size_bytes(self) -> int:
+        """The size of all of its files."""
         return sum(file.size_bytes for file in self.files)
 
     @property
@@ -150,6 +157,7 @@ class CheckpointRecord(Generation, Stored):
 
     @classmethod
     def read(cls, path: Path) -> Self:
+        """Read a record. Raise `StoreError` if it is damaged, or from a newer release."""
         return read_stored(cls, path, remedy=REMEDY)
 
 
@@ -174,7 +182,8 @@ def update_record(path: Path, changes: Callable[[CheckpointRecord], dict[str, ob
         with suppress(OSError):  # some network disks have no locks
             fcntl.flock(folder, fcntl.LOCK_EX)
         before = CheckpointRecord.read(path)
-        if (after := before.model_copy(update=changes(before))) != before:
+        after = before.model_copy(update=changes(before))
+        if after != before:
             write_stored(after, path)
         return after
     finally:

@@ -35,7 +35,8 @@ def write_record(
             f"Cannot read {error.filename or checkpoint.folder}: {error.strerror}. If it is a broken link, remove it."
         ) from None
     path = record_path_for(checkpoint.folder)
-    if path.exists() and (earlier := CheckpointRecord.read(path)).files == files:
+    earlier = CheckpointRecord.read(path) if path.exists() else None
+    if earlier and earlier.files == files:
         return RecordedCheckpoint(earlier, path)
     record = CheckpointRecord(
         **{name: getattr(provenance, name) for name in Provenance.model_fields},
@@ -60,7 +61,7 @@ def parent_at(model: str | Path | None) -> RecordedCheckpoint | None:
     return parent
 
 
-def adopt(parent: RecordedCheckpoint, child_home: Path) -> None:
+def link_child(parent: RecordedCheckpoint, child_home: Path) -> None:
     """Leave the child's address with the parent, so that `prune` and `resolve` find it from there."""
     link = Link.between(parent.path, child_home)
     with suppress(StoreError, OSError):  # the parent may be someone else's

@@ -14,11 +14,11 @@ from ocr_ckpt.catalog import (
     ROOT_VARIABLE,
     RecordedCheckpoint,
     checkpoint_roots,
-    family_of,
     home_of,
     locate,
     record_of,
     records_in,
+    related_records,
     scan_roots,
 )
 from ocr_ckpt.layout import absolute
@@ -34,6 +34,8 @@ _REFERENCE = re.compile(r"(.+):(latest|best|step-\d{1,18})")
 
 @dataclass(frozen=True)
 class Ancestor:
+    """An ancestor of a checkpoint: what its descendant's record says of it, and where it is now."""
+
     generation: Generation
     found: RecordedCheckpoint | None
     """None if its own record is deleted, or lies outside the checkpoint root and has moved."""
@@ -52,7 +54,8 @@ def resolve(reference: str | Path, *, metric: str | None = None) -> RecordedChec
     """
     match = _REFERENCE.fullmatch(str(reference)) if is_reference(reference) else None
     name, selector = match.groups() if match else (str(reference), "latest")
-    if not match and (found := record_of(Path(name))):
+    found = None if match else record_of(Path(name))
+    if found:
         return found
     steps = _steps_of(name)
     if selector.startswith("step-"):
@@ -83,8 +86,8 @@ def resolve_model(reference: str | Path, *, metric: str | None = None) -> Path:
 
 def ancestry(checkpoint: RecordedCheckpoint) -> list[Ancestor]:
     """List a checkpoint's ancestors, the parent first, each with the place where it is now."""
-    family = family_of([checkpoint]).readable() if checkpoint.record.ancestors else []
-    return [Ancestor(generation, locate(generation, family)) for generation in checkpoint.record.ancestors]
+    related = related_records([checkpoint]).readable() if checkpoint.record.ancestors else []
+    return [Ancestor(generation, locate(generation, related)) for generation in checkpoint.record.ancestors]
 
 
 def require_present(found: RecordedCheckpoint) -> None:

@@ -22,7 +22,7 @@ from ocr_ckpt.record import (
     artifact_name,
     update_record,
 )
-from ocr_ckpt.recording import adopt, parent_at, write_record
+from ocr_ckpt.recording import link_child, parent_at, write_record
 from ocr_ckpt.sync import awaits_mirror, mirror_in_child
 from ocr_ckpt.verification import verify_files
 from ocr_schema import ConfigError, OcrError, StoreError
@@ -50,7 +50,7 @@ def record_export(model_folder: Path, checkpoint: Checkpoint) -> CheckpointRecor
     )
     if parent is None:
         return export.record
-    adopt(parent, export.home)
+    link_child(parent, export.home)
     return _mirrored_like(parent, export)
 
 
@@ -78,7 +78,7 @@ def record_merge(model_folder: Path, weighted: Sequence[tuple[str, float]]) -> C
         ),
     )
     for parent in parents:
-        adopt(parent, merged.home)
+        link_child(parent, merged.home)
     return _mirrored_like(parents[0], merged) if parents else merged.record
 
 
@@ -86,7 +86,8 @@ def _mirrored_like(parent: RecordedCheckpoint, export: RecordedCheckpoint) -> Ch
     # An export goes where its step went: nobody expects it to reach the network after an offline run.
     if mirror := parent.record.wandb:
         environment = {"WANDB_DIR": str(parent.path.parent), **os.environ}
-        environment |= {"WANDB_MODE": "offline"} if mirror.offline_folder and "WANDB_MODE" not in environment else {}
+        if mirror.offline_folder:
+            environment.setdefault("WANDB_MODE", "offline")
         try:
             mirror_in_child([export] if awaits_mirror(export.record, environment) else [], environment)
         except OcrError as error:
@@ -159,7 +160,7 @@ def register_checkpoint(
         )
         changes = dict(provenance) | {"global_step": global_step, "ancestors": ancestors}
         if parent and home:
-            adopt(parent, found.home)
+            link_child(parent, found.home)
     if not wandb_project:
         return update_record(found.path, lambda _: changes)
 

@@ -26,13 +26,16 @@ _MIRROR_BYTES_PER_SECOND = 100e6
 
 @dataclass(frozen=True)
 class Synced:
+    """The result of `sync_records`: the references of the checkpoints that it recorded, and that it mirrored."""
+
     recorded: tuple[str, ...]
     mirrored: tuple[str, ...]
 
 
 def sync_records(folder: Path, *, mirror: bool = True, on_progress: Progress | None = None) -> Synced:
     """Record the unrecorded steps of the runs in and under `folder`, then give W&B the records that it lacks."""
-    folder = single.home if (single := record_of(folder)) else absolute(folder)
+    single = record_of(folder)
+    folder = single.home if single else absolute(folder)
     before = {(found.path, found.record.fingerprint) for found in scan_folder(folder).found}
     checkpoints, failures = [], []
     for home in distinct_folders(homes_under(folder)):

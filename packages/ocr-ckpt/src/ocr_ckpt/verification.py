@@ -21,6 +21,8 @@ class Problem(ClosedModel):
 
 
 class Verification(ClosedModel):
+    """The result of `verify`: the checkpoints that match their records, and the differences found."""
+
     intact: tuple[Path, ...]
     gone: tuple[Path, ...]
     """Earlier steps that were rotated away or pruned, which is no fault."""
@@ -28,6 +30,7 @@ class Verification(ClosedModel):
 
     @property
     def ok(self) -> bool:
+        """True if no problem was found."""
         return not self.problems
 
 
@@ -43,10 +46,10 @@ def verify(target: str | Path, *, on_progress: Progress | None = None) -> Verifi
         scan = scan_folder(folder)
         checkpoints = scan.found
         runs = sorted({folder, *(found.home for found in checkpoints)})
-        strays = [run / f"global_step_{step}" for run in runs for step in steps_in(run)]
-        strays = [step for step in strays if not record_path_for(step).is_file() and not _is_rotated(step)]
+        unrecorded = [run / f"global_step_{step}" for run in runs for step in steps_in(run)]
+        unrecorded = [step for step in unrecorded if not record_path_for(step).is_file() and not _is_rotated(step)]
         problems = [Problem(kind="unreadable", path=path, message=str(why)) for path, why in scan.unreadable.items()]
-        problems += [_unrecorded(stray) for stray in strays or ([] if checkpoints or problems else [folder])]
+        problems += [_unrecorded(step) for step in unrecorded or ([] if checkpoints or problems else [folder])]
     # VERL never rotates away the step that it would resume from.
     gone = [
         found
@@ -63,7 +66,8 @@ def verify(target: str | Path, *, on_progress: Progress | None = None) -> Verifi
     for found in left:
         differences = verify_files(found, advance)
         problems += differences
-        intact += [] if differences else [found.folder]
+        if not differences:
+            intact.append(found.folder)
         done += found.record.size_bytes
     return Verification(intact=tuple(intact), gone=tuple(found.folder for found in gone), problems=tuple(problems))
 
@@ -75,9 +79,10 @@ def verify_files(found: RecordedCheckpoint, on_progress: Progress | None = None)
     problems, same_size = [], []
     for name, file in recorded.items():
         path = found.folder / name
-        if not path.is_file():
+        size = path.stat().st_size if path.is_file() else None
+        if size is None:
             problems.append(_problem("missing", path, "is missing"))
-        elif (size := path.stat().st_size) != file.size_bytes:
+        elif size != file.size_bytes:
             kind: _Kind = "half-written" if size < file.size_bytes else "changed"
             problems.append(_problem(kind, path, f"has {size:,} bytes, and had {file.size_bytes:,}"))
         else:

@@ -4,16 +4,17 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Literal
 
 from ocr_ckpt.catalog import records_in
 from ocr_ckpt.launches import RunRecorder, begin_launch, run_lock_path
 from ocr_ckpt.layout import TRACKER, absolute
-from ocr_ckpt.record import Provenance, WandbTarget
+from ocr_ckpt.record import Provenance, ViewOrigin, WandbTarget
 from ocr_ckpt.sync import awaits_mirror, mirror_in_child
-from ocr_schema import BusyError, OcrError
+from ocr_schema import BusyError, OcrError, View, ViewManifest
 from ocr_schema.disk import hold_lock
 
 _logger = logging.getLogger(__name__)
@@ -32,15 +33,24 @@ def record_checkpoints(
     *,
     metrics_log: Path | None = None,
     resumed_from: Path | None = None,
-    wandb: WandbTarget | None = None,
+    train_views: Sequence[View] = (),
+    validation_views: Sequence[View] = (),
+    wandb_project: str | None = None,
+    wandb_entity: str | None = None,
+    wandb_run_id: str | None = None,
     environment: Mapping[str, str] | None = None,
 ) -> Iterator[None]:
-    """Record each step that is saved in `run_folder` during the block, and mirror it to `wandb`.
+    """Record each step that is saved in `run_folder` during the block, and mirror it to `wandb_project`.
 
     Nothing here raises: a failure is a warning, and `sync_records` or the next launch makes up for it. Leaving the
     block records the last step, and gives W&B a bounded time. `environment` is that of the mirror's process.
     """
-    run_folder, watcher = absolute(run_folder), None
+    views = [_origin(view.manifest, "train") for view in train_views]
+    views += [_origin(view.manifest, "validation") for view in validation_views]
+    provenance = provenance.model_copy(update={"views": (*provenance.views, *views)})
+    run_folder, watcher, wandb = absolute(run_folder), None, None
+    if wandb_project:
+        wandb = WandbTarget(project=wandb_project, entity=wandb_entity, training_run_id=wandb_run_id)
     with _Warnings().instead_of_errors(f"The checkpoints in {run_folder} will not be recorded"):
         begin_launch(run_folder, provenance, metrics_log=metrics_log, resumed_from=resumed_from, mirror_to=wandb)
         watcher = _Watcher(run_folder, os.environ if environment is None else environment)
@@ -50,6 +60,10 @@ def record_checkpoints(
         finally:
             if watcher:
                 watcher.finish()
+
+
+def _origin(view: ViewManifest, role: Literal["train", "validation"]) -> ViewOrigin:
+    return ViewOrigin(role=role, **view.model_dump(include={"name", "fingerprint", "sources", "teachers"}))
 
 
 def _kept_from_pruning(run_folder: Path) -> ExitStack:
@@ -93,7 +107,7 @@ class _Watcher:
         self._scanned: tuple[float | None, float] | None = None
         self._refusals: dict[int, str] = {}
         self._waiting_for_metrics: set[Path] = set()
-        self._settled: list[Path] = []
+        self._ready_to_mirror: list[Path] = []
         self._mirrored: list[Path] = []
         self._retry_at = 0.0
         self._threads = [self._repeat(self._record_if_due), self._repeat(self._mirror_if_due)]
@@ -117,7 +131,7 @@ class _Watcher:
         retry_at = self._retry_at
         self._threads[1].join()
         if self._retry_at == retry_at:  # else W&B has failed just now
-            self._mirror([*self._settled, *sorted(self._waiting_for_metrics)])
+            self._mirror([*self._ready_to_mirror, *sorted(self._waiting_for_metrics)])
 
     def _repeat(self, action: Callable[[], None]) -> threading.Thread:
         def loop() -> None:
@@ -143,12 +157,16 @@ class _Watcher:
         steps = records_in(self._folder)
         # Only the newest step can still be logged. An earlier one's launch was killed before it was.
         self._waiting_for_metrics = waiting & {found.path for found in steps[-1:]}
-        self._settled = [found.path for found in steps if found.path not in self._waiting_for_metrics]
+        self._ready_to_mirror = [found.path for found in steps if found.path not in self._waiting_for_metrics]
 
     def _mirror_if_due(self) -> None:
-        settled = self._settled
-        if settled is not self._mirrored and time.monotonic() >= self._retry_at and self._mirror(settled):
-            self._mirrored = settled
+        ready_to_mirror = self._ready_to_mirror
+        if (
+            ready_to_mirror is not self._mirrored
+            and time.monotonic() >= self._retry_at
+            and self._mirror(ready_to_mirror)
+        ):
+            self._mirrored = ready_to_mirror
 
     def _mirror(self, paths: list[Path]) -> bool:
         with self._warnings.instead_of_errors("W&B is behind, and will be tried again"):

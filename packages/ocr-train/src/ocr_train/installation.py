@@ -93,15 +93,13 @@ def hidden_package() -> str | None:
     return None
 
 
-def require_supported_verl() -> None:
-    if problem := verl_mismatch():
-        raise OcrError(problem)
+def require_verl(command: str) -> None:
+    require_transformers(command, "verl", "qwen_vl_utils")
 
 
-def require_training_stack(command: str) -> None:
-    """Raise unless torch, transformers and VERL are installed. None of them is imported."""
-    missing = [name for name in ("torch", "transformers", "verl", "qwen_vl_utils") if find_spec(name) is None]
-    if missing:
+def require_transformers(command: str, *others: str) -> None:
+    """Raise unless torch, transformers and the other packages are installed. None of them is imported."""
+    if missing := [name for name in ("torch", "transformers", *others) if find_spec(name) is None]:
         raise OcrError(
             f"`ocr-train {command}` needs {', '.join(missing)}, which this Python lacks. Install ocr-train with its "
             "`cpu`, `cuda` or `ascend` extra (`uv sync --all-packages --extra cpu` in a checkout), "
@@ -109,7 +107,7 @@ def require_training_stack(command: str) -> None:
         )
 
 
-def require_page_drawing() -> None:
+def require_page_rendering() -> None:
     needed = ("isal", "kornia_rs", "msgspec", "pypdfium2", "simplejpeg")
     if missing := [name for name in needed if find_spec(name) is None]:
         raise OcrError(f"`ocr-train parse` needs {', '.join(missing)}. Install ocr-train with its `parse` extra.")

@@ -1,4 +1,4 @@
-"""What a run may ask for once it has trained: an export of its last step, an evaluation of that, and a push."""
+"""The post-training steps of a run: export its last checkpoint, evaluate the export, and push it."""
 
 import hashlib
 import logging
@@ -15,7 +15,8 @@ from ocr_schema.disk import write_atomically
 from ocr_train.evaluation.scores import Evaluation, evaluate
 from ocr_train.export.checkpoint import export_model
 from ocr_train.export.staging import require_room_for_model
-from ocr_train.settings import AnyRun, GrpoRun
+from ocr_train.progress import step_progress
+from ocr_train.settings import AnyRun
 
 _logger = logging.getLogger(__name__)
 
@@ -24,16 +25,16 @@ _EXPORTING = ".exporting"
 
 @dataclass(frozen=True)
 class Ending:
-    """Each is None unless the run asked for it."""
+    """The results of the post-training steps. Each is None unless the run's settings ask for that step."""
 
     model_folder: Path | None = None
     evaluation: Evaluation | None = None
     pushed_to: str | None = None
 
 
-def end_run(run: AnyRun) -> Ending:
+def run_post_training(run: AnyRun) -> Ending:
     """Do what the run asks for, in that order. Called again, it does only what is left."""
-    if not run.has_ending:
+    if not run.has_post_training:
         return Ending()
     evaluation = pushed_to = None
     with _after_training(run, "export"):
@@ -68,40 +69,37 @@ def _exported(run: AnyRun, step: ocr_ckpt.RecordedCheckpoint) -> Path:
     if _step_exported_to(folder, run) == step.folder and ocr_ckpt.resolve(folder).state == "present":
         return folder
     require_room_for_model(folder, overwrite=run.export_dir is None or may_replace(folder, run))
-    write_atomically(note := Path(run.ckpts_dir, _EXPORTING), bytes(folder))
+    note = Path(run.ckpts_dir, _EXPORTING)
+    write_atomically(note, bytes(folder))
     export_model(step.folder, folder, overwrite=True, trust_remote_code=run.trust_remote_code)
     note.unlink()
     return folder
 
 
 def _evaluated(run: AnyRun, view: str, model: Path, step: ocr_ckpt.RecordedCheckpoint) -> Evaluation:
-    tokens = run.max_answer_tokens if isinstance(run, GrpoRun) else run.max_tokens
+    tokens = run.max_answer_tokens if run.method == "grpo" else run.max_tokens
     # An evaluation resumes only with the same files and questions, so any other gets a folder of its own.
     asked = (ocr_ckpt.resolve(model).record.saved_at, View.open(view).manifest.fingerprint, run.evaluate_split, tokens)
     name = f"{step.folder.name}-{hashlib.sha256(' '.join(map(str, asked)).encode()).hexdigest()[:8]}"
-    evaluation = evaluate(
-        model,
-        view,
-        split=run.evaluate_split,
-        limit=run.max_evaluate_rows,
-        max_new_tokens=tokens,
-        # The launcher of a run on Ray may have no accelerator of its own.
-        device="cpu" if run.device == "cpu" else None,
-        trust_remote_code=run.trust_remote_code,
-        output_dir=Path(run.ckpts_dir, "evaluations", name),
-        on_progress=_print_each_tenth,
-    )
+    with step_progress() as on_progress:
+        evaluation = evaluate(
+            model,
+            view,
+            split=run.evaluate_split,
+            limit=run.max_evaluate_rows,
+            max_new_tokens=tokens,
+            # The launcher of a run on Ray may have no accelerator of its own.
+            device="cpu" if run.device == "cpu" else None,
+            trust_remote_code=run.trust_remote_code,
+            output_dir=Path(run.ckpts_dir, "evaluations", name),
+            on_progress=on_progress,
+        )
     if failed := evaluation.overall.failed:
-        message = f"{failed:,} row(s) got no answer, and are left out of the score: {'; '.join(evaluation.errors)}"
+        message = f"{failed:,} row(s) got no response, and are left out of the score: {'; '.join(evaluation.errors)}"
         if evaluation.overall.score is None:
             raise OcrError(message)
         _logger.warning("%s", message)
     return evaluation
-
-
-def _print_each_tenth(step: str, done: int, total: int) -> None:
-    if done and 10 * done // total > 10 * (done - 1) // total:
-        print(f"{step}: {done:,}/{total:,}", file=sys.stderr, flush=True)
 
 
 @contextmanager

@@ -13,7 +13,7 @@ _SECONDS_BETWEEN_LINES = 10
 
 
 def describe(done: int, total: int, unit: str, *, done_at_start: int, seconds: float) -> str:
-    """The rate is that since the start, since answers come in bursts, and without what an earlier run had done."""
+    """The rate is that since the start, since responses come in bursts, and without what an earlier run had done."""
     counts = f"{done:,}/{total:,} {unit}"
     if done <= done_at_start or seconds < 1:
         return counts
@@ -34,9 +34,9 @@ def row_progress(description: str, unit: str = "rows") -> Iterator[Callable[[int
     def update(done: int, total: int) -> None:
         nonlocal start, line
         start = start or (done, time.monotonic())
-        line = (
-            f"{description}: {describe(done, total, unit, done_at_start=start[0], seconds=time.monotonic() - start[1])}"
-        )
+        done_at_start, started_at = start
+        counts = describe(done, total, unit, done_at_start=done_at_start, seconds=time.monotonic() - started_at)
+        line = f"{description}: {counts}"
         if errors.is_terminal:
             bar.update(task, description=line, completed=done, total=total)
         if done >= total:
@@ -49,7 +49,8 @@ def row_progress(description: str, unit: str = "rows") -> Iterator[Callable[[int
         printed = ""
         while not ended.wait(_SECONDS_BETWEEN_LINES):
             if line not in ("", printed):
-                errors.print(printed := line, soft_wrap=True)
+                printed = line
+                errors.print(printed, soft_wrap=True)
 
     with ExitStack() as shown:
         if errors.is_terminal:

@@ -13,6 +13,8 @@ from pydantic import BaseModel, ValidationError
 from ocr_schema import StoreError
 from ocr_schema.configs import ClosedModel
 from ocr_train.launch.record import RunRecord
+from ocr_train.settings import RUN_TYPES
+from ocr_train.settings.spelling import Spelling
 
 _TREND_POINTS = 16
 # Our name for each of VERL's keys, in the order that they are shown.
@@ -71,13 +73,15 @@ class Series(ClosedModel):
 
 
 class RunSummary(ClosedModel):
+    """The main metrics of a run, such as its loss, reward and throughput, over all of its launches."""
+
     format_version: Literal[1] = 1
     launches: int
     last_step: int
     series: dict[str, Series]
-    """By name, such as `loss` or `reward: table`. MFU is absent where VERL does not know the device's peak rate."""
+    """Each metric by its name, such as `loss`. MFU is absent if VERL does not know the device's peak rate."""
     failed_rollouts: dict[str, int]
-    """In `training` and in `validation`. Only GRPO has them."""
+    """The number of GRPO's rollouts that failed, in `training` and in `validation`."""
 
 
 class _Line(BaseModel):
@@ -110,18 +114,25 @@ def summarize(location: Path) -> RunSummary:
     )
 
 
+def spelling_at(location: Path) -> Spelling:
+    """Return how the user wrote the settings of the last launch there."""
+    record = _record_beside(_find_logs(location)[-1])
+    return Spelling(RUN_TYPES[record.method].variables(), record.origins) if record else Spelling({}, {})
+
+
 def _find_logs(location: Path) -> list[Path]:
     if location.is_file():
         return [location]
     launches = [log for log in location.glob("launches/*/metrics.jsonl") if log.parent.name.isdecimal()]
     if logs := sorted(launches, key=lambda log: int(log.parent.name)) or list(location.glob("metrics.jsonl")):
         return logs
-    raise StoreError(f"{location} has no launches/*/metrics.jsonl. Give the CKPTS_DIR of a run that has started.")
+    raise StoreError(f"{location} has no launches/*/metrics.jsonl. Give the folder of a run that has started.")
 
 
 def _read_launch(log: Path) -> _Steps:
     steps: _Steps = {}
-    batch_size = _batch_size(log.with_name("run.json"))
+    record = _record_beside(log)
+    batch_size = record.settings.get("batch_size") if record else None
     with log.open(encoding="utf-8-sig", errors="replace") as lines:
         for number, text in enumerate(lines, 1):
             try:
@@ -140,8 +151,8 @@ def _read_launch(log: Path) -> _Steps:
     return steps
 
 
-def _batch_size(record: Path) -> int | None:
-    return RunRecord.read(record).settings.get("batch_size") if record.is_file() else None
+def _record_beside(log: Path) -> RunRecord | None:
+    return RunRecord.read(log.with_name("run.json")) if log.with_name("run.json").is_file() else None
 
 
 def _column(steps: _Steps, key: str) -> dict[int, float | None]:

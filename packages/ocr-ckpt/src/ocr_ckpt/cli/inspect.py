@@ -24,7 +24,7 @@ def list_checkpoints(
     as_json: AsJson = False,
 ) -> None:
     """List the recorded steps and exports."""
-    from ocr_ckpt.ranking import headline, rankings
+    from ocr_ckpt.ranking import main_metric, rankings
 
     checkpoints = ocr_ckpt.list_checkpoints(folder)
     runs: dict[Path, list[ocr_ckpt.RecordedCheckpoint]] = {}
@@ -45,10 +45,12 @@ def list_checkpoints(
     rows, styles = [("Checkpoint", "Also", "Method", "Result", "Size", "State", "W&B", "Folder")], []
     for found in checkpoints:
         record, state = found.record, found.state
-        mirrored = ("offline" if record.wandb.offline_folder else "yes") if record.wandb else ""
+        mirrored = "behind" if record.mirror_to else ""
+        if record.wandb:
+            mirrored = "offline" if record.wandb.offline_folder else "yes"
         names = record.reference, ", ".join(aliases[found.path]), record.training_mode or ""
-        place = state, mirrored or ("behind" if record.mirror_to else ""), _near(found.folder)
-        rows.append((*names, headline(record.metrics), decimal(record.size_bytes), *place))
+        place = state, mirrored, _near(found.folder)
+        rows.append((*names, main_metric(record.metrics), decimal(record.size_bytes), *place))
         styles.append({"gone": "dim", "damaged": "red"}.get(state))
     say_table(rows, (3, 4), styles)
 
@@ -115,23 +117,23 @@ def _facts(generation: "Generation", found: "ocr_ckpt.RecordedCheckpoint | None"
 
 
 def _branch(generation: "Generation", found: "ocr_ckpt.RecordedCheckpoint | None", lead: str) -> Tree:
-    from ocr_ckpt.ranking import headline
+    from ocr_ckpt.ranking import main_metric
 
     is_step = generation.kind == "step"
     place = f"{found.state}: {_near(found.folder)}" if found else "not found"
-    method = generation.training_mode if is_step else "merge" if generation.merged_from else "export"
+    kind_of_model = "merge" if generation.merged_from else "export"
+    method = generation.training_mode if is_step else kind_of_model
     tree = Tree(Text.assemble(lead, (generation.reference, "bold"), f"  {method}, {place}"))
-    facts = {"fingerprint": generation.fingerprint, "saved": f"{generation.saved_at:%Y-%m-%d %H:%M} UTC"}
-    tree.add(Text(", ".join(f"{name} {value}" for name, value in facts.items())))
-    if found and (mirror := found.record.wandb):
-        run = "/".join(filter(None, [mirror.entity, mirror.project, mirror.run_id]))
-        tree.add(Text(f"W&B run {run}{' (offline)' if mirror.offline_folder else ''}"))
+    tree.add(Text(f"fingerprint {generation.fingerprint}, saved {generation.saved_at:%Y-%m-%d %H:%M} UTC"))
+    if found and found.record.wandb:
+        offline = " (offline)" if found.record.wandb.offline_folder else ""
+        tree.add(Text(f"W&B run {found.record.wandb.run_path}{offline}"))
     for parent in generation.merged_from:
         tree.add(Text(f"{parent.weight:.3g} of {_near(Path(parent.model_id))} {parent.fingerprint or '(no record)'}"))
     if not is_step and generation.views and (found is None or found.record.ancestors):
         return tree  # the rest is its step's
     details = {"config": generation.config_hash, "commit": generation.git_commit, "teacher": generation.teacher_source}
-    known = [headline(generation.metrics), *(f"{name} {value}" for name, value in details.items() if value)]
+    known = [main_metric(generation.metrics), *(f"{name} {value}" for name, value in details.items() if value)]
     if any(known):
         tree.add(Text(", ".join(filter(None, known))))
     for view in generation.views:
@@ -140,7 +142,7 @@ def _branch(generation: "Generation", found: "ocr_ckpt.RecordedCheckpoint | None
             source = sources.add(Text.assemble("source ", (name, "green"), f" {fingerprint[:16]}"))
             for teacher in view.teachers.get(name, ()):
                 identity = f" ({teacher.identity})" if teacher.identity not in (None, teacher.model) else ""
-                shown = ", shown the PDF's text" * teacher.saw_pdf_text
+                shown = ", shown the PDF's text" if teacher.saw_pdf_text else ""
                 prompts = source.add(Text.assemble("teacher ", (teacher.model, "magenta"), identity, shown))
                 for task, prompt in teacher.prompts.items():
                     prompts.add(Text(f"{task} prompt {prompt!r}"))

@@ -48,7 +48,8 @@ def byte_progress(description: str) -> Iterator[Callable[[int, int], None]]:
         def update(done: int, total: int) -> None:
             nonlocal next_line
             bar.update(task_id, completed=done, total=total)
-            if bar.disable and time.monotonic() > next_line and (speed := bar.tasks[0].speed):
+            speed = bar.tasks[0].speed if bar.disable and time.monotonic() > next_line else None
+            if speed:
                 left = f"{decimal(int(speed))}/s, {(total - done) / speed:.0f} s left"
                 errors.print(f"{description}: {decimal(done)} of {decimal(total)}, {left}")
                 next_line = time.monotonic() + _SECONDS_BETWEEN_LINES

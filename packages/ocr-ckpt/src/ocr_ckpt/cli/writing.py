@@ -27,9 +27,9 @@ def prune(
     if as_json:
         say_json({**result.model_dump(mode="json"), "freed_bytes": result.freed_bytes})
         return
-    rows = [("Checkpoint", "Size", "Verdict")]
+    rows, removal = [("Checkpoint", "Size", "Verdict")], "deleted" if delete else "delete"
     for step in result.steps:
-        verdict = f"keep: {', '.join(step.kept_because)}" if step.kept_because else "deleted" if delete else "delete"
+        verdict = f"keep: {', '.join(step.kept_because)}" if step.kept_because else removal
         rows.append((step.reference, decimal(step.size_bytes), verdict))
     say_table(rows, [1], [None if step.kept_because else "red" for step in result.steps])
     freed = decimal(result.freed_bytes)
@@ -104,6 +104,6 @@ def register_checkpoint(
         return
     say(f"Registered {record.reference}: {len(record.files)} files, {decimal(record.size_bytes)}")
     if mirror := record.wandb:
-        say(f"W&B run: {'/'.join(filter(None, [mirror.entity, mirror.project, mirror.run_id]))}")
+        say(f"W&B run: {mirror.run_path}")
         if mirror.offline_folder:
             say(f"To sync: {mirror.offline_folder}")

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TypeVar
 
-from ocr_ckpt.ranking import headline
+from ocr_ckpt.ranking import main_metric
 from ocr_ckpt.record import CheckpointRecord, Generation
 from ocr_schema.stored import Teacher
 
@@ -30,7 +30,7 @@ def model_card(record: CheckpointRecord) -> str:
     facts = {"library_name": "transformers", "pipeline_tag": "image-text-to-text", "tags": ["ocr", "verl"]}
     front_matter = facts | ({"base_model": base} if base and _HUB_ID.fullmatch(base) else {})
     training = [
-        (one.training_mode, one.name, one.global_step, headline(one.metrics), one.config_hash, one.git_commit)
+        (one.training_mode, one.name, one.global_step, main_metric(one.metrics), one.config_hash, one.git_commit)
         for one in stages
     ]
     data = [

@@ -19,6 +19,8 @@ _S3 = re.compile(r"s3://(?P<bucket>[^/\s]+)/(?P<prefix>.*[^/])/*")
 
 @dataclass(frozen=True)
 class Pushed:
+    """The result of `push`: where the model now is, and the number and size of its files."""
+
     url: str
     files: int
     size_bytes: int

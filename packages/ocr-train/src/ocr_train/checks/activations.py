@@ -40,6 +40,10 @@ class Stack:
         """What all layers keep of one token. With checkpointing, that is only each one's input."""
         return self.layers * (2 * self.width if checkpointing else self.layer_bytes)
 
+    def peak_bytes(self, *, checkpointing: bool) -> int:
+        """The most that one token holds. A layer that is recomputed adds its own activations to what is saved."""
+        return self.saved_bytes(checkpointing=checkpointing) + (self.layer_bytes if checkpointing else 0)
+
     @property
     def forward_bytes(self) -> int:
         """What one token holds at once in a pass that keeps nothing."""
@@ -57,7 +61,7 @@ class Architecture:
     vocabulary: int
     patches_per_token: int
     cached_layers: int
-    """Those whose keys and values grow with the text, which a linear attention's do not."""
+    """The layers that have a KV cache. Those with linear attention have none."""
 
     @classmethod
     def of(cls, config: Any) -> Self:
@@ -78,4 +82,5 @@ class Architecture:
 
 def _first(config: Any, *names: str) -> int:
     """Return the first of these sizes that the config has, or 0. Each maker has its own names."""
-    return next((int(size) for name in names if isinstance(size := getattr(config, name, 0), int | float) and size), 0)
+    sizes = (getattr(config, name, 0) for name in names)
+    return next((int(size) for size in sizes if isinstance(size, int | float) and size), 0)

@@ -18,6 +18,8 @@ from ocr_train.installation import (
 )
 from ocr_train.settings import Device
 
+NO_NPU_SMI = "npu-smi is not on PATH, and GRPO runs it at its start. In a container, mount /usr/local/bin/npu-smi."
+
 _ASCEND = Path("/usr/local/Ascend")
 _DEVICE_FILES = Path("/dev")
 _NAMES = ("driver", "CANN", "torch", "torch-npu", "flash-attn", "transformers", "vllm", "vllm-ascend", "verl")
@@ -31,22 +33,26 @@ class Component(ClosedModel):
 
 
 class Diagnosis(ClosedModel):
+    """This machine's devices and package versions, compared with the supported ones."""
+
     device: Device
     hardware: str | None
     components: tuple[Component, ...]
     problems: tuple[str, ...]
-    """What stops every run."""
+    """The faults that stop every run."""
     warnings: tuple[str, ...]
 
 
 def diagnose(device: Device | None = None) -> Diagnosis:
     """Report the hardware and the versions for `device`, by default the one that this machine has."""
     npus, gpus = len(list(_DEVICE_FILES.glob("davinci[0-9]*"))), _nvidia_gpus()
-    device = device or ("npu" if npus else "cuda" if gpus else "cpu")
+    if device is None and npus:
+        device = "npu"
+    device = device or ("cuda" if gpus else "cpu")
     hardware = {
         "npu": f"{npus} x Ascend NPU" if npus else None,
         "cuda": f"{len(gpus)} x {gpus[0][0]}" if gpus else None,
-        "cpu": f"{os.cpu_count()} CPU cores, for rehearsals",
+        "cpu": f"{os.cpu_count()} CPU cores, for smoke runs",
     }[device]
     system = {
         "driver": gpus[0][1] if gpus and device == "cuda" else _version_in(_ASCEND, "driver/version.info"),
@@ -59,14 +65,16 @@ def diagnose(device: Device | None = None) -> Diagnosis:
 
     problems = [] if hardware else [f"No {device} device is visible. In a container, pass the devices through."]
     problems += filter(None, [verl_mismatch(), trl_conflict()])
-    warnings = list(
-        filter(None, [npu_smi_lack() if device == "npu" else None, resiliency_conflict(), hidden_package()])
-    )
+    warnings = [one for one in (resiliency_conflict(), hidden_package()) if one]
+    if device == "npu" and not shutil.which("npu-smi"):
+        warnings.insert(0, NO_NPU_SMI)
     for part in components:
         if part.status == "missing" and part.name.startswith("vllm"):
             warnings.append(f"{part.name} is missing, so only SFT and DPO can run. GRPO needs {part.supported}.")
         elif part.status == "missing" and part.name == "flash-attn":
-            warnings.append(f"flash-attn is missing. Install {part.supported}, or set USE_REMOVE_PADDING=False.")
+            warnings.append(
+                f"flash-attn is missing. Install {part.supported}, or turn the setting `remove_padding` off."
+            )
         elif part.status == "missing":
             remedy = "Source its set_env.sh, or install" if part.name == "CANN" else "Install"
             problems.append(f"{part.name} is missing. {remedy} {part.supported}, or use VERL's image.")
@@ -79,12 +87,6 @@ def diagnose(device: Device | None = None) -> Diagnosis:
         problems=tuple(problems),
         warnings=tuple(warnings),
     )
-
-
-def npu_smi_lack() -> str | None:
-    if shutil.which("npu-smi"):
-        return None
-    return "npu-smi is not on PATH, and GRPO runs it at its start. In a container, mount /usr/local/bin/npu-smi."
 
 
 def _compare(name: str, found: str | None, supported: str | None) -> Component:

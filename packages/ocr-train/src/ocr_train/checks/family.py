@@ -8,30 +8,30 @@ from typing import Any
 from PIL import Image
 
 from ocr_schema import load_profile, profile_names, stored_profiles
-from ocr_train.checks.report import Finding, error, gist, warning
+from ocr_train.checks.report import Finding, error, summary_of, warning
 from ocr_train.data.files import processor_options, views_of
 from ocr_train.models.family import option_errors
 from ocr_train.models.registry import GENERIC, family_at, family_of_processor
 from ocr_train.settings import AnyRun
-from ocr_train.settings.verl_keys import model_key
 
 _OWN_FAMILY = "`ocr-train models` lists the families, and a package can add one."
 
 
 def check_family(run: AnyRun, config: Any, processor: Any | None) -> Iterator[Finding]:
-    family, model_type = family_at(run.model_path), config.model_type
+    family, model_type, spell = family_at(run.model_path), config.model_type, run.spell
     if run.engine == "megatron" and not family.runs_on_megatron:
-        yield error("model", f"Megatron has no {model_type}. Use --recipe fsdp2.")
+        yield error("model", f"Megatron has no {model_type}. Use {spell('recipe', 'fsdp2')}.")
     if run.lora_rank and not can_use_lora(run):
-        yield error("model", f"vLLM takes no LoRA adapters for {model_type}. Unset LORA_RANK.")
-    needs_verls_code = run.sequence_parallel_size > 1 or run.overridden.get(f"{model_key(run)}.use_fused_kernels")
+        yield error("model", f"vLLM takes no LoRA adapters for {model_type}. Unset {spell('lora_rank')}.")
+    needs_verls_code = run.sequence_parallel_size > 1 or run.overridden.get(f"{run.model_key}.use_fused_kernels")
     if needs_verls_code and not (family.is_known_to_verl and family.removes_padding):
-        yield error("model", f"{model_type} trains with neither SP_SIZE nor use_fused_kernels. Unset them.")
+        yield error("model", f"{model_type} needs {spell('sequence_parallel_size')} and use_fused_kernels unset.")
     elif run.remove_padding and not family.removes_padding:
-        yield warning("model", f"USE_REMOVE_PADDING is turned off, since it is not proven for {model_type}.")
+        yield warning("model", f"{spell('remove_padding')} is turned off, since it is not proven for {model_type}.")
     if processor is None or family.model_types:
         return
-    if family is GENERIC and (reason := _refusal(processor)):
+    reason = _refusal(processor) if family is GENERIC else None
+    if reason:
         yield error(
             "model", f"{model_type} has no family, and the generic one cannot train it: {reason}. {_OWN_FAMILY}"
         )
@@ -45,7 +45,7 @@ def check_family(run: AnyRun, config: Any, processor: Any | None) -> Iterator[Fi
 
 
 def can_use_lora(run: AnyRun) -> bool:
-    is_merged = run.overridden.get(f"{model_key(run)}.lora.merge")
+    is_merged = run.overridden.get(f"{run.model_key}.lora.merge")
     return bool(run.method != "grpo" or is_merged or family_at(run.model_path).serves_adapters)
 
 
@@ -58,11 +58,12 @@ def _refusal(processor: Any) -> str | None:
         images = [Image.new("RGB", (side, 224)) for side in (224, 896)]
         rows = [GENERIC.encode(processor, str(processor.image_token), [image]) for image in images]
         for ids, inputs in rows:
-            if name := next((name for name, one in inputs.items() if tuple(one.shape[:2]) == (1, len(ids))), None):
-                return f"its processor gives {name} for each token, which VERL cannot batch"
+            for name, tensor in inputs.items():
+                if tuple(tensor.shape[:2]) == (1, len(ids)):
+                    return f"its processor gives {name} for each token, which VERL cannot batch"
         GENERIC.batch_images([inputs for _, inputs in rows], processor.config)
     except Exception as cause:  # noqa: BLE001 (an unknown processor can raise anything)
-        return f"two images of unequal size do not make a batch ({gist(cause)})"
+        return f"two images of unequal size do not make a batch ({summary_of(cause)})"
     return None
 
 
@@ -71,7 +72,9 @@ def check_processor_options(run: AnyRun, processor: Any | None, files: Sequence[
         return
     family = family_of_processor(processor)
     if not run.use_ocr_dataset and (any(processor_options(files)) or not family.is_known_to_verl):
-        yield error("model", "VERL's own dataset would show this model other pixels. Unset USE_OCR_DATASET.")
+        yield error(
+            "model", f"VERL's own dataset would show this model other pixels. Unset {run.spell('use_ocr_dataset')}."
+        )
     used = []
     for view in views_of(files):
         by_task = view.profile.processor if view.profile else {}
@@ -82,10 +85,11 @@ def check_processor_options(run: AnyRun, processor: Any | None, files: Sequence[
 
 
 def check_weights_of_profiles(run: AnyRun, model_type: str, files: Sequence[Path]) -> Iterator[Finding]:
-    """It only warns: a model can be taught another's prompts, but it then starts from much less."""
+    """Warn of a profile for other weights. A model can learn another model's prompts, but it takes longer."""
     own = _weights_behind(run.model_path)
     for view in views_of(files):
-        if (profile := view.profile) is None:
+        profile = view.profile
+        if profile is None:
             continue
         if profile.model_types and model_type not in profile.model_types:
             fault = f"was made for other weights, {(profile.weights or profile.model_types)[0]}"

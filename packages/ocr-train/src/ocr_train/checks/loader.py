@@ -10,10 +10,10 @@ import pyarrow.parquet as pq
 
 from ocr_train.checks.files import Part, Split, columns_of
 from ocr_train.checks.model import Model
-from ocr_train.checks.report import Finding, ShownRow, Stretch, error, gist, unchecked, warning
+from ocr_train.checks.report import Finding, ShownRow, Span, error, summary_of, unchecked, warning
 from ocr_train.models.chat import THINKING_ENDS, Chat
 from ocr_train.models.responses import decode, stop_ids
-from ocr_train.settings import AnyRun, GrpoRun
+from ocr_train.settings import AnyRun
 
 _ROWS_PER_READ = 16
 
@@ -28,7 +28,9 @@ class Loader:
                 row = _read_row(file, number)
                 problem = self._problem(self._replies(row), self._load(file, row))
             except Exception as cause:  # noqa: BLE001 (a template and a processor can raise anything)
-                problem = f"The trainer's loader fails on it. Correct the row, or the model's files. ({gist(cause)})"
+                problem = (
+                    f"The trainer's loader fails on it. Correct the row, or the model's files. ({summary_of(cause)})"
+                )
             if problem:
                 yield error("rows", f"Row {number} of {file}: {problem}")
         if self._thinks():
@@ -46,7 +48,7 @@ class Loader:
                 try:
                     return self._shown(part.file, left), []
                 except Exception as cause:  # noqa: BLE001
-                    return None, [error("rows", f"Row {left} of {part.file} does not load. ({gist(cause)})")]
+                    return None, [error("rows", f"Row {left} of {part.file} does not load. ({summary_of(cause)})")]
             left -= part.file_rows
         last = sum(part.file_rows for part in train.parts) - 1
         return None, [error("rows", f"There is no row {number}. Give --show-row a number from 0 to {last}.")]
@@ -69,18 +71,20 @@ class Loader:
             stretches=tuple(stretches),
         )
 
-    def _stretches(self, sequence: Any) -> list[Stretch]:
+    def _stretches(self, sequence: Any) -> list[Span]:
         image = getattr(self._model.config, "image_token_id", None)
 
         def kind_of(token: tuple[int, bool]) -> Any:
-            return "image" if token[0] == image else "trained" if token[1] else "given"
+            token_id, is_trained = token
+            if token_id == image:
+                return "image"
+            return "trained" if is_trained else "given"
 
         stretches = []
         for kind, tokens in groupby(zip(*sequence, strict=True), kind_of):
             ids = [token for token, _ in tokens]
-            stretches.append(
-                Stretch(kind=kind, text=self._decode(ids[:1] if kind == "image" else ids), tokens=len(ids))
-            )
+            text = self._decode(ids[:1] if kind == "image" else ids)
+            stretches.append(Span(kind=kind, text=text, tokens=len(ids)))
         return stretches
 
     def _load(self, file: Path, row: dict[str, Any]) -> list[Any]:
@@ -91,10 +95,10 @@ class Loader:
     def _replies(self, row: dict[str, Any]) -> list[list[Any]]:
         """List, for each sequence, what should be trained."""
         columns = columns_of(self._run)
-        if isinstance(self._run, GrpoRun):
+        if self._run.method == "grpo":
             return [[]]
         own = [turn["content"] for turn in row[columns.turns] if turn["role"] == "assistant"]
-        return [[row[name]] for name in columns.answers] or [own]
+        return [[row[name]] for name in columns.responses] or [own]
 
     def _problem(self, replies: Sequence[Sequence[Any]], sequences: Sequence[Any]) -> str | None:
         for own, sequence in zip(replies, sequences, strict=True):
@@ -103,7 +107,8 @@ class Loader:
             *ids, last = (_trained_runs(sequence) or [[-1]])[-1]
             if last not in stop_ids(self._model.tokenizer):
                 return "No token that stops generation is trained, so the model would never stop. Correct its template."
-            if normalize("NFC", trained := self._decode(ids)) != normalize("NFC", own[-1]):
+            trained = self._decode(ids)
+            if normalize("NFC", trained) != normalize("NFC", own[-1]):
                 return (
                     f"The reply is {own[-1][:60]!r}, but the model would learn {trained[:60]!r}. "
                     "Use a model whose tokenizer and template can write it. --show-row prints a whole row."
@@ -111,9 +116,9 @@ class Loader:
         return None
 
     def _thinks(self) -> bool:
-        speaker = self._model.processor or self._model.tokenizer
+        processor = self._model.processor or self._model.tokenizer
         try:
-            return bool(Chat(speaker, self._data.get("apply_chat_template_kwargs")).closing_of_thinking())
+            return bool(Chat(processor, self._data.get("apply_chat_template_kwargs")).closing_of_thinking())
         except ValueError:  # which the rows report
             return False
 
@@ -122,7 +127,7 @@ class Loader:
 
 
 def check_loader(
-    run: AnyRun, config: Any | None, model: Model | None, train: Split, show_row: int | None, *, rows_are_sound: bool
+    run: AnyRun, config: Any | None, model: Model | None, train: Split, show_row: int | None, *, rows_are_valid: bool
 ) -> tuple[ShownRow | None, list[Finding]]:
     if config is None or model is None or not run.uses_our_dataset:
         why = "it needs VERL, a model that loads, and our dataset class"
@@ -130,7 +135,7 @@ def check_loader(
             return None, [error("rows", f"No row can be shown: {why}.")]
         return None, [unchecked("rows", f"Which tokens are trained: {why}.")]
     loader = Loader(run, config, model)
-    findings = list(loader.check(train)) if rows_are_sound and run.check_rows else []
+    findings = list(loader.check(train)) if rows_are_valid and run.check_rows else []
     row, problems = (None, []) if show_row is None else loader.show(train, show_row)
     return row, findings + problems
 
@@ -155,8 +160,9 @@ def _first_row_of_each_task(parts: Sequence[Part]) -> list[tuple[Path, int]]:
 def _read_row(file: Path, number: int) -> dict[str, Any]:
     with pq.ParquetFile(file) as parquet:
         group = 0
-        while number >= (rows := parquet.metadata.row_group(group).num_rows):
-            number, group = number - rows, group + 1
+        while number >= parquet.metadata.row_group(group).num_rows:
+            number -= parquet.metadata.row_group(group).num_rows
+            group += 1
         for batch in parquet.iter_batches(_ROWS_PER_READ, row_groups=[group]):
             if number < len(batch):
                 break

@@ -1,4 +1,4 @@
-"""An estimate of what one device holds in each stage of a run. docs/memory.md gives the method."""
+"""An estimate of what one device holds in each stage of a run."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -9,13 +9,12 @@ from ocr_train.checks.model import Model
 from ocr_train.launch.verl_values import removes_padding
 from ocr_train.settings import AnyRun, GrpoRun
 from ocr_train.settings.recipes import load_recipe
-from ocr_train.settings.verl_keys import model_key
 
 GIB = 2**30
 _RUNTIME = 3 * GIB  # the driver's context, the buffers of collectives, and gaps between allocations
 _VLLM_RUNTIME = 1 * GIB
 _WEIGHT_BUCKET = 2 * GIB  # in which VERL hands new weights to vLLM
-_ADAM_BYTES = {"adamw": 8, "adamw_8bit": 2}
+ADAM_BYTES = {"adamw": 8, "adamw_8bit": 2}
 _ENTROPY_CHUNK_TOKENS = 2048
 _FREES_CACHE = "actor_rollout_ref.rollout.free_cache_engine"
 
@@ -60,14 +59,14 @@ class Estimator:
             longest_row_tokens=longest_row_tokens,
             largest_image_tokens=_largest_image_tokens(model.processor),
             joins_rows=removes_padding(run),
-            fuses_logits=bool(verl.get(f"{model_key(run)}.use_fused_kernels")),
+            fuses_logits=bool(verl.get(f"{run.model_key}.use_fused_kernels")),
             vllm_sleeps=bool(verl.get(_FREES_CACHE, True)),
         )
 
     def stages(self, run: AnyRun) -> list[Stage]:
         state = self._state(run)
         training = state | self._gathered(run, trains=True) | self._training_pass(run) | {"runtime": _RUNTIME}
-        if not isinstance(run, GrpoRun):  # DPO's reference is the model itself, before its first step
+        if run.method != "grpo":  # DPO's reference is the model itself, before its first step
             return [Stage("Training", training, self.room)]
         share = run.rollout_memory * self.room
         beside = {"vLLM": _VLLM_RUNTIME if self.vllm_sleeps else share} | self._reference(run)
@@ -78,24 +77,23 @@ class Estimator:
         sampling = ({} if run.offload_weights else weights) | optimiser | self._reference(run)
         return [
             Stage("Training", training | beside, self.room),
-            Stage("Scoring the answers", scoring | beside | {"runtime": _RUNTIME}, self.room),
+            Stage("Scoring the responses", scoring | beside | {"runtime": _RUNTIME}, self.room),
             Stage("Sampling", sampling | {"vLLM": share, "runtime": _RUNTIME + _WEIGHT_BUCKET}, self.room),
             Stage("vLLM, within its share,", self._vllm(run), share),
         ]
 
     def _state(self, run: AnyRun) -> dict[str, float]:
-        trained = self.parameters - self.vision_parameters * run.freeze_vision_tower
+        trained = self.parameters - (self.vision_parameters if run.freeze_vision_tower else 0)
         if run.lora_rank:
-            stacks = filter(
-                None, [self.architecture.text, None if run.freeze_vision_tower else self.architecture.vision]
-            )
-            trained = sum(stack.adapter_parameters(run.lora_rank) for stack in stacks)
+            trained = self.architecture.text.adapter_parameters(run.lora_rank)
+            if self.architecture.vision and not run.freeze_vision_tower:
+                trained += self.architecture.vision.adapter_parameters(run.lora_rank)
         if run.engine == "megatron":
             parts = run.tensor_parallel_size * run.pipeline_parallel_size
             sizes = 2 * self.parameters / parts, 4 * trained / parts, 12 * trained / run.world_size
         else:
             shards = min(run.shard_size or run.world_size, run.world_size)
-            sizes = 4 * self.parameters / shards, 4 * trained / shards, _ADAM_BYTES[run.optimizer] * trained / shards
+            sizes = 4 * self.parameters / shards, 4 * trained / shards, ADAM_BYTES[run.optimizer] * trained / shards
         return dict(zip(("weights", "gradients", "optimiser"), sizes, strict=True))
 
     def _gathered(self, run: AnyRun, *, trains: bool) -> dict[str, float]:
@@ -115,9 +113,8 @@ class Estimator:
 
     def _tokens(self, run: AnyRun, rows: int) -> tuple[float, float]:
         """Return the tokens of a device's fullest pass, and how many of them may be an image's."""
-        limit = run.max_prompt_tokens if isinstance(run, GrpoRun) else run.max_tokens
-        seen = min(limit, self.longest_row_tokens or limit)
-        sequence = seen + run.max_answer_tokens if isinstance(run, GrpoRun) else seen
+        seen = min(run.max_row_tokens, self.longest_row_tokens or run.max_row_tokens)
+        sequence = seen + run.max_answer_tokens if run.method == "grpo" else seen
         tokens = rows * run.sequences_kept_together * sequence / run.sequence_parallel_size
         whole_share = run.sequences_per_update // run.replicas * run.sequences_kept_together * sequence
         if run.packs:
@@ -132,11 +129,9 @@ class Estimator:
     def _training_pass(self, run: AnyRun) -> dict[str, float]:
         tokens, image_tokens = self._tokens(run, run.sequences_per_pass)
         text, vision, checkpointing = self.architecture.text, self.architecture.vision, run.gradient_checkpointing
-        # A layer that is computed again holds its own activations beside all the inputs.
-        text_bytes = text.saved_bytes(checkpointing=checkpointing) + text.layer_bytes * checkpointing
-        parts = {"activations": tokens * text_bytes / run.tensor_parallel_size}
+        parts = {"activations": tokens * text.peak_bytes(checkpointing=checkpointing) / run.tensor_parallel_size}
         if vision:
-            kept = vision.saved_bytes(checkpointing=checkpointing) + vision.layer_bytes * checkpointing
+            kept = vision.peak_bytes(checkpointing=checkpointing)
             patches = image_tokens * self.architecture.patches_per_token
             parts["vision tower"] = patches * (vision.forward_bytes if run.freeze_vision_tower else kept)
         # flash-attn's loss works in place. Any other keeps a softmax in fp32, and makes a gradient.
@@ -155,8 +150,8 @@ class Estimator:
 
     def _forward_bytes(self, tokens: float, image_tokens: float) -> float:
         text, vision = self.architecture.text, self.architecture.vision
-        seeing = image_tokens * self.architecture.patches_per_token * vision.forward_bytes if vision else 0
-        return max(tokens * text.forward_bytes, seeing)
+        vision_bytes = image_tokens * self.architecture.patches_per_token * vision.forward_bytes if vision else 0
+        return max(tokens * text.forward_bytes, vision_bytes)
 
     def _vllm(self, run: GrpoRun) -> dict[str, float]:
         """vLLM tries its fullest pass, and starts only if the cache for one longest request fits in what is left."""

@@ -8,10 +8,12 @@ from ocr_train.settings import Check
 
 
 class Finding(ClosedModel):
+    """One result of the preflight check. The level `unchecked` means that something could not be checked."""
+
     level: Literal["error", "warning", "unchecked"]
     check: Check
     message: str
-    """Names the setting or the rows, and the remedy."""
+    """What is wrong, with the setting or the rows, and the remedy."""
     rows: tuple[str, ...] = ()
     """The first thousand rows that it is about."""
 
@@ -25,7 +27,7 @@ class DroppedRow(ClosedModel):
     tokens: int
 
 
-class Stretch(ClosedModel):
+class Span(ClosedModel):
     kind: Literal["given", "trained", "image"]
     text: str
     """For an image, the one token that is repeated."""
@@ -33,7 +35,7 @@ class Stretch(ClosedModel):
 
 
 class ShownRow(ClosedModel):
-    """A row as the trainer sees it. Of a pair it is the chosen answer, and in GRPO only the prompt."""
+    """A row as the trainer sees it. Of a pair it is the chosen response, and in GRPO only the prompt."""
 
     file: str
     row: int
@@ -46,14 +48,16 @@ class ShownRow(ClosedModel):
     image_tokens: int
     trained_text: str
     rejected_text: str | None = None
-    stretches: tuple[Stretch, ...]
+    stretches: tuple[Span, ...]
 
 
 class CheckReport(ClosedModel):
+    """What the preflight check found, and the numbers of rows and steps that it counted."""
+
     format_version: int = 1
     findings: tuple[Finding, ...]
     train_rows: int | None = None
-    """In an epoch: after the cap or with a mixture's repeats, and without the dropped rows."""
+    """The rows in an epoch, after any sampling, repeats of a mixture, and dropped rows."""
     val_rows: int | None = None
     longest_row_tokens: int | None = None
     steps: int | None = None
@@ -63,10 +67,11 @@ class CheckReport(ClosedModel):
     data_fingerprint: str | None = None
     dropped: tuple[DroppedRow, ...] = ()
     row: ShownRow | None = None
-    """The one that was asked for."""
+    """The row that `show_row` chose."""
 
     @property
     def errors(self) -> list[Finding]:
+        """The findings that stop a launch."""
         return [finding for finding in self.findings if finding.level == "error"]
 
 
@@ -82,6 +87,6 @@ def unchecked(check: Check, message: str) -> Finding:
     return Finding(level="unchecked", check=check, message=message)
 
 
-def gist(cause: BaseException) -> str:
+def summary_of(cause: BaseException) -> str:
     """Return an exception of another library as one line."""
     return f"{type(cause).__name__}: {' '.join(str(cause).split())[:300]}"

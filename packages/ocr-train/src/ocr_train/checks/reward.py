@@ -11,16 +11,16 @@ from random import Random
 from typing import Any
 from unicodedata import normalize
 
-from ocr_train.checks.report import Finding, error, gist, unchecked
-from ocr_train.checks.rows import Row
-from ocr_train.models.responses import decode_answer
+from ocr_train.checks.report import Finding, error, summary_of, unchecked
+from ocr_train.checks.rows import ScannedRow
+from ocr_train.models.responses import decode_response
 from ocr_train.settings import GrpoRun
 
 ROWS_PER_TASK = 200
 
 
 class RewardSample:
-    """An even sample of each task's rows, in one pass and bounded memory."""
+    """A reservoir sample of each task's rows, in one pass and bounded memory."""
 
     def __init__(self, task_column: str) -> None:
         self._task_column = task_column
@@ -28,15 +28,18 @@ class RewardSample:
         self._seen: Counter[tuple[str, str]] = Counter()
         self._kept: dict[tuple[str, str], list[tuple[str, dict[str, Any]]]] = defaultdict(list)
 
-    def offer(self, row: Row) -> None:
-        task, extra, truth = (row.values.get(name) for name in (self._task_column, "extra_info", "reward_model"))
+    def offer(self, row: ScannedRow) -> None:
+        task, extra = row.values.get(self._task_column), row.values.get("extra_info")
         extra = extra if isinstance(extra, dict) else {}
-        self._seen[group := (str(task), str(extra.get("reward_profile")))] += 1
-        seen = self._seen[group]
-        if (place := seen - 1 if seen <= ROWS_PER_TASK else self._random.randrange(seen)) < ROWS_PER_TASK:
-            truth = truth.get("ground_truth") if isinstance(truth, dict) else None
-            call = {"data_source": task, "ground_truth": truth, "extra_info": extra}
-            self._kept[group][place : place + 1] = [(row.name, call)]
+        group = str(task), str(extra.get("reward_profile"))
+        self._seen[group] += 1
+        call = row.name, {"data_source": task, "ground_truth": row.ground_truth, "extra_info": extra}
+        if self._seen[group] <= ROWS_PER_TASK:
+            self._kept[group].append(call)
+            return
+        place = self._random.randrange(self._seen[group])
+        if place < ROWS_PER_TASK:
+            self._kept[group][place] = call
 
     @property
     def calls(self) -> list[tuple[str, dict[str, Any]]]:
@@ -57,35 +60,37 @@ def check_reward(run: GrpoRun, config: Any, tokenizer: Any, sample: RewardSample
     try:
         score = _load(run, config)
     except Exception as cause:  # noqa: BLE001 (the user's own code)
-        yield error("reward", f"{title} does not load. Correct it or its path. ({gist(cause.__cause__ or cause)})")
+        yield error(
+            "reward", f"{title} does not load. Correct it or its path. ({summary_of(cause.__cause__ or cause)})"
+        )
         return
 
     # VERL's managers, which it finds in its register, drop special tokens.
     keeps_markup = config.reward.reward_manager.source != "register"
-    failed, spoilt = [], []
+    failed, altered = [], []
     for name, call in sample.calls:
         label = str(call["ground_truth"])
         ids = tokenizer.encode(label, add_special_tokens=False)
-        arrives = decode_answer(tokenizer, ids) if keeps_markup else tokenizer.decode(ids, skip_special_tokens=True)
+        arrives = decode_response(tokenizer, ids) if keeps_markup else tokenizer.decode(ids, skip_special_tokens=True)
         try:
-            perfect, *_ = (score(answer, call) for answer in (label, label[: len(label) // 2], ""))
+            perfect, *_ = (score(response, call) for response in (label, label[: len(label) // 2], ""))
             if arrives not in (label, normalize("NFC", label)) and score(arrives, call) < perfect:
-                spoilt.append(f"{name}: {label[:40]!r} arrives as {arrives[:40]!r}")
+                altered.append(f"{name}: {label[:40]!r} arrives as {arrives[:40]!r}")
         except Exception as cause:  # noqa: BLE001
-            failed.append(f"{name}: {gist(cause)}")
+            failed.append(f"{name}: {summary_of(cause)}")
     tried = f"of {len(sample.calls)} row(s) tried"
     if failed:
         yield error(
             "reward", f"{title} fails on {len(failed)} {tried}. Correct it, or the rows.\n  {failed[0]}", failed
         )
-    if spoilt:
+    if altered:
         remedy = (
             "Use a model whose tokenizer can write these labels"
             if keeps_markup
             else "VERL's reward managers drop special tokens: remove the overrides of reward.reward_manager"
         )
-        message = f"On {len(spoilt)} {tried}, a perfect answer loses markup on its way to the reward. {remedy}."
-        yield error("reward", f"{message}\n  {spoilt[0]}", spoilt)
+        message = f"On {len(altered)} {tried}, a perfect response loses markup on its way to the reward. {remedy}."
+        yield error("reward", f"{message}\n  {altered[0]}", altered)
     if sample.left_out:
         yield unchecked("reward", f"The reward on {sample.left_out:,} row(s) beyond {ROWS_PER_TASK} of each task.")
 
@@ -99,10 +104,10 @@ def _load(run: GrpoRun, config: Any) -> Callable[[str, dict[str, Any]], float]:
         reward = load_reward(config)
     keywords = dict(config.reward.custom_reward_function.get("reward_kwargs", {}))
 
-    def score(answer: str, call: dict[str, Any]) -> float:
+    def score(response: str, call: dict[str, Any]) -> float:
         extra_info = call["extra_info"] | {"num_turns": 2, "rollout_reward_scores": {}}
         with redirect_stdout(sys.stderr):
-            result = reward(**call | keywords | {"solution_str": answer, "extra_info": extra_info})
+            result = reward(**call | keywords | {"solution_str": response, "extra_info": extra_info})
             result = asyncio.run(result) if inspect.iscoroutine(result) else result
         value = float(result["score"] if isinstance(result, dict) else result)
         if not math.isfinite(value):

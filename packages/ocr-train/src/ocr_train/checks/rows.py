@@ -8,19 +8,17 @@ from dataclasses import dataclass
 from io import BytesIO
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import pyarrow.parquet as pq
 from PIL import Image
 
 from ocr_schema.images import ImageFinder
 from ocr_schema.view import image_finder_for
+from ocr_train.checks.tokens import TokenCounter
 from ocr_train.data.files import processor_options
 from ocr_train.data.images import SIZE_KEYS, resolve_image
 from ocr_train.models.family import ImageShape
-
-if TYPE_CHECKING:
-    from ocr_train.checks.tokens import TokenCounter
 
 Fault = Literal["malformed", "placeholders", "missing image", "unusable image", "lost page", "image for a text model"]
 
@@ -37,24 +35,29 @@ class Columns:
     turns: str
     images: str = "images"
     others: tuple[str, ...] = ()
-    ends_with_answer: bool = False
-    answers: tuple[str, ...] = ()
+    ends_with_response: bool = False
+    responses: tuple[str, ...] = ()
     """Columns of text, each of which follows the turns in a sequence of its own."""
 
 
 @dataclass(slots=True)
-class Row:
+class ScannedRow:
     file: Path
     number: int
     values: dict[str, Any]
     turns: tuple[tuple[str, str], ...] = ()
-    answers: tuple[str, ...] = ()
+    responses: tuple[str, ...] = ()
     images: Sequence[Mapping[str, Any]] = ()
     in_parts: bool = False
     """A turn's content is a list of parts, which VERL hands to the processor as it is."""
     tokens: int | None = None
-    """Of its longest sequence."""
+    """The length of the row's longest sequence."""
     fault: tuple[Fault, str] | None = None
+
+    @property
+    def ground_truth(self) -> Any:
+        reward_model = self.values.get("reward_model")
+        return reward_model.get("ground_truth") if isinstance(reward_model, dict) else None
 
     @property
     def name(self) -> str:
@@ -63,8 +66,8 @@ class Row:
 
 
 def scan_rows(
-    file: Path, columns: Columns, counter: "TokenCounter | None", numbers: Sequence[int] | None = None
-) -> Iterator[list[Row]]:
+    file: Path, columns: Columns, counter: TokenCounter | None, numbers: Sequence[int] | None = None
+) -> Iterator[list[ScannedRow]]:
     """Yield the file's rows, or those with these numbers. Without a counter, their tokens stay unknown."""
     finder = image_finder_for(file)
     options = {task: json.dumps(own) for task, own in processor_options([file])[0].items()}
@@ -77,7 +80,7 @@ def scan_rows(
         present = parquet.schema_arrow.names
         embedded = columns.images in present and "binary" in str(parquet.schema_arrow.field(columns.images).type)
         names = dict.fromkeys(["id", "task", RECORD_ID, "image_sizes", columns.turns, columns.images, *columns.others])
-        names |= dict.fromkeys(columns.answers)
+        names |= dict.fromkeys(columns.responses)
         batches = parquet.iter_batches(
             _EMBEDDED_ROWS_PER_READ if embedded else _ROWS_PER_READ, columns=[name for name in names if name in present]
         )
@@ -88,7 +91,7 @@ def scan_rows(
             taken = [number for number in range(start, start + len(batch)) if wanted is None or number in wanted]
             values = batch if wanted is None else batch.filter([start + at in wanted for at in range(len(batch))])
             start += len(batch)
-            rows = [Row(file, number, row) for number, row in zip(taken, values.to_pylist(), strict=True)]
+            rows = [ScannedRow(file, number, row) for number, row in zip(taken, values.to_pylist(), strict=True)]
             for row in rows:
                 _read_row(row, columns, finder)
             shares = (rows[at : at + _ROWS_PER_LOOKUP] for at in range(0, len(rows), _ROWS_PER_LOOKUP))
@@ -98,36 +101,36 @@ def scan_rows(
             yield rows
 
 
-def _read_row(row: Row, columns: Columns, finder: ImageFinder) -> None:
+def _read_row(row: ScannedRow, columns: Columns, finder: ImageFinder) -> None:
     try:
         row.turns = tuple((turn["role"], turn["content"]) for turn in row.values[columns.turns])
         row.images = [resolve_image(entry, finder) for entry in row.values.get(columns.images) or ()]
     except (TypeError, KeyError, ValueError, AttributeError):
         row.fault = "malformed", f"{columns.turns} is no list of roles and contents, or an image entry is empty"
         return
-    row.answers = tuple(row.values[name] for name in columns.answers)
-    read_by_sft = columns.ends_with_answer or bool(row.answers)
-    if not all(isinstance(answer, str) for answer in row.answers):
-        row.fault = "malformed", f"{' or '.join(columns.answers)} is not text"
+    row.responses = tuple(row.values[name] for name in columns.responses)
+    read_by_sft = columns.ends_with_response or bool(row.responses)
+    if not all(isinstance(response, str) for response in row.responses):
+        row.fault = "malformed", f"{' or '.join(columns.responses)} is not text"
     elif any(isinstance(text, list) for _, text in row.turns):
         row.in_parts, row.turns = True, tuple((role, repr(text)) for role, text in row.turns)
     elif not row.turns or not all(isinstance(role, str) and isinstance(text, str) for role, text in row.turns):
         row.fault = "malformed", f"{columns.turns} is empty, or a role or content is not text"
-    elif columns.ends_with_answer and row.turns[-1][0] != "assistant":
+    elif columns.ends_with_response and row.turns[-1][0] != "assistant":
         row.fault = "malformed", "the last turn is not the assistant's"
-    elif row.answers and row.turns[-1][0] == "assistant":
+    elif row.responses and row.turns[-1][0] == "assistant":
         row.fault = "malformed", "the prompt ends with a turn of the assistant's"
     elif row.images or (read_by_sft and columns.images in row.values):
-        text = "\n".join([*(text for _, text in row.turns), *row.answers])
-        if any("<image>" in answer for answer in row.answers):
-            row.fault = "placeholders", "<image> in an answer"
-        elif (count := text.count("<image>")) != len(row.images):
-            row.fault = "placeholders", f"{count} <image> for {len(row.images)} images"
+        text = "\n".join([*(text for _, text in row.turns), *row.responses])
+        if any("<image>" in response for response in row.responses):
+            row.fault = "placeholders", "<image> in a response"
+        elif text.count("<image>") != len(row.images):
+            row.fault = "placeholders", f"{text.count('<image>')} <image> for {len(row.images)} images"
         elif "<video>" in text or (not read_by_sft and "<audio>" in text):
             row.fault = "placeholders", "<video> or <audio> in the text"
 
 
-def _find_images(rows: Sequence[Row]) -> None:
+def _find_images(rows: Sequence[ScannedRow]) -> None:
     """Look each image up, and read its header if the row has no stored sizes."""
     for row in rows:
         if row.fault:
@@ -162,25 +165,25 @@ def _is_size(size: object) -> bool:
     return isinstance(size, dict) and bool(size.get("width") and size.get("height"))
 
 
-def _count_tokens(rows: Sequence[Row], counter: "TokenCounter", options: Mapping[Any, str]) -> None:
+def _count_tokens(rows: Sequence[ScannedRow], counter: TokenCounter, options: Mapping[Any, str]) -> None:
     counted, texts = [], []
     for row in rows:
-        if row.images and not counter.sees:
+        if row.images and not counter.has_vision:
             row.fault = "image for a text model", ""
             continue
-        task = task if isinstance(task := row.values.get("task"), str) else None
-        sequences = [(*row.turns, ("assistant", answer)) for answer in row.answers] or [row.turns]
+        task = row.values["task"] if isinstance(row.values.get("task"), str) else None
+        sequences = [(*row.turns, ("assistant", response)) for response in row.responses] or [row.turns]
         try:
             rendered = [counter.render(turns, task, with_images=bool(row.images)) for turns in sequences]
         except ValueError as refusal:
             row.fault = "malformed", str(refusal)
             continue
-        placeholders = {"".join(passages).count(counter.image_token) for passages in rendered}
+        placeholders = {"".join(segments).count(counter.image_token) for segments in rendered}
         if counter.counts_images and placeholders != {len(row.images)}:
             row.fault = "placeholders", f"{counter.image_token} in the text"
-        elif len(sizes := row.values["image_sizes"]) == len(row.images):
+        elif len(row.values["image_sizes"]) == len(row.images):
             tokens = 0
-            for image, size in zip(row.images, sizes, strict=True):
+            for image, size in zip(row.images, row.values["image_sizes"], strict=True):
                 width, height = image.get("resized_width", size["width"]), image.get("resized_height", size["height"])
                 try:
                     limits = image.get("min_pixels"), image.get("max_pixels")
@@ -189,8 +192,8 @@ def _count_tokens(rows: Sequence[Row], counter: "TokenCounter", options: Mapping
                 except ValueError as refusal:
                     row.fault = "unusable image", f"{width} x {height} pixels: {refusal}"
             if not row.fault:
-                counted += [(row, tokens, len(passages)) for passages in rendered]
-                texts += [text for passages in rendered for text in passages]
+                counted += [(row, tokens, len(segments)) for segments in rendered]
+                texts += [text for segments in rendered for text in segments]
     lengths = iter(counter.text_tokens(texts))
     for row, image_tokens, count in counted:
         row.tokens = max(row.tokens or 0, image_tokens + sum(islice(lengths, count)))

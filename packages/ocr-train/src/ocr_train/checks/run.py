@@ -4,32 +4,28 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ocr_ckpt import RecordedCheckpoint, find_checkpoint
 from ocr_schema import OcrError
 from ocr_train.checks import hydra_keys
 from ocr_train.checks.data import RowSurvey
-from ocr_train.checks.disk import check_disk
 from ocr_train.checks.family import check_processor_options, check_weights_of_profiles
-from ocr_train.checks.files import Split, check_views, fingerprint_of, open_split
+from ocr_train.checks.files import Split, check_mixture, check_views, fingerprint_of, open_split
 from ocr_train.checks.loader import check_loader
-from ocr_train.checks.machine import check_machine
+from ocr_train.checks.machine import check_disk, check_machine
 from ocr_train.checks.memory import check_memory
-from ocr_train.checks.mixture import check_mixture
 from ocr_train.checks.model import Model, check_model_folder, load_model
-from ocr_train.checks.post_training import check_ending
+from ocr_train.checks.post_training import check_post_training
 from ocr_train.checks.report import CheckReport, Finding, error, unchecked, warning
 from ocr_train.checks.resume import check_resume, find_resume, rows_were_checked
 from ocr_train.checks.reward import check_reward
 from ocr_train.checks.settings import check_settings, check_steps
+from ocr_train.checks.tokens import TokenCounter
 from ocr_train.export.base_files import local_folder
 from ocr_train.installation import trl_conflict, verl_mismatch
 from ocr_train.launch.history import with_model_folder
-from ocr_train.settings import AnyRun, GrpoRun
-
-if TYPE_CHECKING:
-    from ocr_train.checks.tokens import TokenCounter
+from ocr_train.settings import AnyRun
 
 _ROWS_PER_FILE_ON_RESUME = 100
 
@@ -45,7 +41,7 @@ def check_run(
     try:
         run, unexported = with_model_folder(run)
     except OcrError as problem:
-        return CheckReport(findings=(error("model", f"MODEL_PATH is {run.model_path}. {problem}"),))
+        return CheckReport(findings=(error("model", f"{run.spell('model_path')} is {run.model_path}. {problem}"),))
     if not Path(run.model_path).is_absolute():
         with suppress(OcrError, ImportError):  # which `load_model` reports
             local_folder(run.model_path)  # what follows asks for the model's family
@@ -53,10 +49,10 @@ def check_run(
     resume, problems = find_resume(run)
     findings += problems
     config, model = _load_config_and_model(_before_export(run, unexported, findings) if unexported else run, findings)
-    findings += check_ending(run)
+    findings += check_post_training(run)
 
     train, problems = open_split(run, run.train_files, run.max_train_rows)
-    val, val_problems = open_split(run, run.val_files if run.validates else (), run.max_val_rows)
+    val, val_problems = open_split(run, run.validation_files, run.max_val_rows)
     findings += [*problems, *val_problems]
     if train is None or val is None:
         return _report(run, [*findings, unchecked("rows", "The rows, until every file opens.")])
@@ -68,12 +64,12 @@ def check_run(
     survey = RowSurvey(run, _token_counter(run, None if problems else model, config, findings))
     passed_before = resume is not None and rows_were_checked(run, resume)
     of_rows = list(_check_rows(run, survey, train, val, passed_before, on_progress))
-    are_sound = not any(one.level == "error" and one.check not in ("length", "overlap") for one in problems + of_rows)
-    row, of_loader = check_loader(run, config, model, train, show_row, rows_are_sound=are_sound)
+    are_valid = not any(one.level == "error" and one.check not in ("length", "overlap") for one in problems + of_rows)
+    row, of_loader = check_loader(run, config, model, train, show_row, rows_are_valid=are_valid)
     findings += [*of_rows, *of_loader]
-    if isinstance(run, GrpoRun) and config is not None and model:
+    if run.method == "grpo" and config is not None and model:
         findings += check_reward(run, config, model.tokenizer, survey.reward_sample)
-    elif isinstance(run, GrpoRun):
+    elif run.method == "grpo":
         findings.append(unchecked("reward", "The reward, until VERL's config and the model load."))
     findings += _check_lineage(train, val)
     is_all_measured = not any(one.level == "unchecked" and one.check in ("rows", "length") for one in findings)
@@ -124,7 +120,7 @@ def _before_export(run: AnyRun, step: RecordedCheckpoint, findings: list[Finding
 
 
 def _load_config_and_model(run: AnyRun, findings: list[Finding]) -> tuple[Any | None, Model | None]:
-    is_sound = not any(finding.level == "error" for finding in findings)
+    is_valid = not any(finding.level == "error" for finding in findings)
     folder_problems = list(check_model_folder(run))
     findings += folder_problems
     if mismatch := verl_mismatch():
@@ -137,7 +133,7 @@ def _load_config_and_model(run: AnyRun, findings: list[Finding]) -> tuple[Any | 
         return None, None
     config, problems = hydra_keys.compose_config(hydra_keys.plan_keys(run))
     findings += problems
-    if config is not None and is_sound:  # or VERL would say again, less plainly, what has been found
+    if config is not None and is_valid:  # or VERL would say again, less plainly, what has been found
         findings += hydra_keys.validate_with_verl(run, config)
     if folder_problems:
         return config, None
@@ -148,21 +144,19 @@ def _load_config_and_model(run: AnyRun, findings: list[Finding]) -> tuple[Any | 
 
 def _token_counter(
     run: AnyRun, model: Model | None, config: Any | None, findings: list[Finding]
-) -> "TokenCounter | None":
+) -> TokenCounter | None:
     if model is None:
         findings.append(unchecked("length", "The rows' lengths, without the model's tokenizer."))
         return None
-    from ocr_train.checks.tokens import TokenCounter
-
     data = config.data if config is not None else {}
     counter = TokenCounter(
         model.tokenizer,
         model.processor,
-        as_prompt=isinstance(run, GrpoRun),
+        as_prompt=run.method == "grpo",
         template_options=data.get("apply_chat_template_kwargs"),
-        image_options=data.get("mm_processor_kwargs") if isinstance(run, GrpoRun) else None,
+        image_options=data.get("mm_processor_kwargs") if run.method == "grpo" else None,
     )
-    if counter.sees and not counter.counts_images:
+    if counter.has_vision and not counter.counts_images:
         findings.append(unchecked("length", "The images' tokens: this model has no family that counts them."))
     return counter
 
@@ -175,8 +169,8 @@ def _check_rows(
     passed_before: bool,
     on_progress: Callable[[int, int], None] | None,
 ) -> Iterator[Finding]:
-    if "data.custom_cls.path" in run.overridden or not run.check_rows:
-        yield unchecked("rows", "The rows: CHECK_ROWS is off, or a dataset class of yours reads them.")
+    if run.has_custom_dataset or not run.check_rows:
+        yield unchecked("rows", f"The rows: {run.spell('check_rows')} is off, or a dataset class of yours reads them.")
         return
     # Devices wait while a preempted run is checked again. A few rows of each file are enough to show a lost mount.
     most = _ROWS_PER_FILE_ON_RESUME if passed_before else run.check_rows_per_file

@@ -25,7 +25,7 @@ class TokenCounter:
     ) -> None:
         self._tokenizer, self._processor, self._as_prompt = tokenizer, processor, as_prompt
         self._chat, self._image_options = Chat(processor or tokenizer, template_options), dict(image_options or {})
-        self.sees = processor is not None
+        self.has_vision = processor is not None
         self.image_token = str(getattr(processor, "image_token", ""))
         self._family = family_of_processor(processor)
         self.counts_images = self._family.image_tokens(processor, ImageShape(256, 256), {}) is not None
@@ -40,7 +40,7 @@ class TokenCounter:
             return [self._prompt(turns, task, with_images)]
         replies = [text for role, text in turns if role == "assistant"]
         blanked = tuple((role, _blank(text) if role == "assistant" else text) for role, text in turns)
-        return [passage.text for passage in self._chat.fill(self._frame(blanked, with_images), replies)]
+        return [segment.text for segment in self._chat.fill(self._frame(blanked, with_images), replies)]
 
     def text_tokens(self, texts: Sequence[str]) -> list[int]:
         distinct = list(dict.fromkeys(texts))
@@ -68,7 +68,7 @@ class TokenCounter:
 
 def _blank(reply: str) -> str:
     """Keep all that the frame around a reply depends on."""
-    return THINKING_ENDS * (THINKING_ENDS in reply)
+    return THINKING_ENDS if THINKING_ENDS in reply else ""
 
 
 def _messages(turns: Sequence[Turn], with_images: bool) -> list[dict[str, Any]]:

@@ -10,14 +10,13 @@ import ocr_train
 from ocr_train.cli.output import AsJson, console, show
 
 if TYPE_CHECKING:
-    from ocr_train import CheckReport
     from ocr_train.checks.report import ShownRow
 
 _LEVELS = {"error": ("Error", "bold red"), "warning": ("Warning", "yellow"), "unchecked": ("Not checked", "dim")}
 _STYLES = {"ok": "green", "differs": "yellow", "missing": "bold red", "not needed": "dim"}
 
 
-def show_report(report: "CheckReport", *, as_json: bool) -> None:
+def show_report(report: "ocr_train.CheckReport", *, as_json: bool) -> None:
     if as_json:
         print(report.model_dump_json())
     else:

@@ -1,46 +1,41 @@
 """`cluster head`, `cluster worker`, and the `cluster run` that submitted jobs start."""
 
 import shlex
-from typing import TYPE_CHECKING, Annotated, Literal
+from dataclasses import asdict, dataclass
+from typing import Annotated, Any
 
 import typer
 
+from ocr_train.cli.options import Device, with_option_groups
 from ocr_train.cli.output import AsJson, show
-
-if TYPE_CHECKING:
-    from ocr_train.cluster.start import RayNode
 
 app = typer.Typer(help="Start the Ray cluster that GRPO runs on, one node at a time.", no_args_is_help=True)
 
-RayArguments = Annotated[
-    list[str] | None, typer.Argument(help="More options for `ray start`, after `--`.", show_default=False)
-]
-Device = Annotated[Literal["npu", "cuda", "cpu"], typer.Option(help="cpu is a rehearsal, on loopback.")]
-Devices = Annotated[
-    int | None,
-    typer.Option(
-        "--devices-per-node",
-        "--npus-per-node",
-        envvar="NPUS_PER_NODE",
-        min=1,
-        help="NPUs or GPUs here.",
-        show_default="8",
-    ),
-]
-Port = Annotated[int, typer.Option(envvar="RAY_PORT", min=1, max=65535, help="The head's port.")]
-OwnAddress = Annotated[
-    str | None, typer.Option(envvar="NODE_IP_ADDRESS", help="This node's address.", show_default="Ray's choice")
-]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Print Ray's command, and stop.")]
 
 
+@dataclass(frozen=True)
+class NodeOptions:
+    """The fields of `RayNode` that a head and a worker both have."""
+
+    ray_arguments: Annotated[
+        list[str] | None, typer.Argument(help="More options for `ray start`, after `--`.", show_default=False)
+    ] = None
+    device: Annotated[Device, typer.Option(help="cpu is for smoke runs, on loopback.")] = "npu"
+    devices: Annotated[
+        int | None,
+        typer.Option("--devices-per-node", "--npus-per-node", envvar="NPUS_PER_NODE", min=1, show_default="8"),
+    ] = None
+    port: Annotated[int, typer.Option(envvar="RAY_PORT", min=1, max=65535, help="The head's port.")] = 6379
+    node_ip_address: Annotated[
+        str | None, typer.Option(envvar="NODE_IP_ADDRESS", help="This node's address.", show_default="Ray's choice")
+    ] = None
+
+
 @app.command()
+@with_option_groups
 def head(
-    ray_arguments: RayArguments = None,
-    device: Device = "npu",
-    devices: Devices = None,
-    port: Port = 6379,
-    node_ip_address: OwnAddress = None,
+    options: NodeOptions,
     dashboard: Annotated[bool, typer.Option(help="`submit --to ray` needs it.")] = True,
     dashboard_host: Annotated[str, typer.Option(help="0.0.0.0 opens it to the network.")] = "127.0.0.1",
     dashboard_port: Annotated[int, typer.Option(envvar="RAY_DASHBOARD_PORT", min=1, max=65535)] = 8265,
@@ -48,51 +43,31 @@ def head(
     as_json: AsJson = False,
 ) -> None:
     """Run the head until you end it. It creates ~/.ray/auth_token, which the workers need too."""
-    from ocr_train.cluster.start import RayNode
-
-    node = RayNode(
-        device=device,
-        devices=devices,
-        port=port,
-        node_ip_address=node_ip_address,
-        dashboard_host=dashboard_host if dashboard else None,
-        dashboard_port=dashboard_port,
-        ray_arguments=tuple(ray_arguments or ()),
-    )
-    _start(node, timeout_seconds=0, dry_run=dry_run, as_json=as_json)
+    role = {"dashboard_host": dashboard_host if dashboard else None, "dashboard_port": dashboard_port}
+    _start(asdict(options) | role, timeout_seconds=0, dry_run=dry_run, as_json=as_json)
 
 
 @app.command()
+@with_option_groups
 def worker(
     head_address: Annotated[str, typer.Option(envvar="RAY_HEAD_ADDRESS", help="host or host:port.")],
-    ray_arguments: RayArguments = None,
-    device: Device = "npu",
-    devices: Devices = None,
-    port: Port = 6379,
-    node_ip_address: OwnAddress = None,
+    options: NodeOptions,
     timeout_seconds: Annotated[float, typer.Option(min=0, help="How long to wait for the head.")] = 600,
     dry_run: DryRun = False,
     as_json: AsJson = False,
 ) -> None:
     """Join a head, and run until it has gone or you end this."""
-    from ocr_train.cluster.start import RayNode
-
     if not head_address:
         raise typer.BadParameter("It is empty. Give the head's address.", param_hint="--head-address")
-    node = RayNode(
-        head_address=head_address,
-        device=device,
-        devices=devices,
-        port=port,
-        node_ip_address=node_ip_address,
-        ray_arguments=tuple(ray_arguments or ()),
-    )
-    _start(node, timeout_seconds=timeout_seconds, dry_run=dry_run, as_json=as_json)
+    role = {"head_address": head_address}
+    _start(asdict(options) | role, timeout_seconds=timeout_seconds, dry_run=dry_run, as_json=as_json)
 
 
-def _start(node: "RayNode", *, timeout_seconds: float, dry_run: bool, as_json: bool) -> None:
-    from ocr_train.cluster.start import run_node
+def _start(fields: dict[str, Any], *, timeout_seconds: float, dry_run: bool, as_json: bool) -> None:
+    from ocr_train.cluster.start import RayNode, run_node
 
+    fields["ray_arguments"] = tuple(fields["ray_arguments"] or ())
+    node = RayNode(**fields)
     if as_json:
         show({"command": node.command}, as_json=True)
     elif dry_run:

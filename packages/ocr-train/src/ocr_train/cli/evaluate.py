@@ -2,8 +2,9 @@
 
 import os
 import shlex
+from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated
 
 import typer
 
@@ -11,42 +12,35 @@ import ocr_schema
 import ocr_train
 from ocr_schema.terminal import print_table
 from ocr_schema.vocabulary import Augmentation
-from ocr_train.cli.output import AsJson, console, option_in
+from ocr_train.cli.options import SERVED, InferenceOptions, ModelPath, ServedName, option_in, with_option_groups
+from ocr_train.cli.output import AsJson, console
 from ocr_train.progress import step_progress
 
-if TYPE_CHECKING:
-    from ocr_train import Evaluation
 
-
+@with_option_groups
 def evaluate(
+    inference: InferenceOptions,
     view: Annotated[str, typer.Option(help="A view's path, or its name under OCR_DATA_ROOT.")],
     split: Annotated[str, typer.Option(help="train, val or test.")] = "test",
     limit: Annotated[int | None, typer.Option(min=1, help="Score this many rows, spread over the split.")] = None,
     shuffle_images: Annotated[
         bool, typer.Option("--shuffle-images", help="A control: show each row another row's image.")
     ] = False,
-    augment: Annotated[Augmentation | None, typer.Option(help="Damage every image, to measure robustness.")] = None,
+    augment: Annotated[
+        Augmentation | None, typer.Option(help="SeededPreset every image, to measure robustness.")
+    ] = None,
     output: Annotated[Path | None, typer.Option(help="A folder for predictions and scores. A rerun resumes.")] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Discard the predictions in --output.")] = False,
     as_json: AsJson = False,
-    model_path: Annotated[
-        str | None, option_in("A model here", "A folder, a Hub id, or NAME:best.", show_default="$MODEL_PATH")
-    ] = None,
-    batch_size: Annotated[int, option_in("A model here", min=1)] = 8,
-    device: Annotated[
-        Literal["npu", "cuda", "cpu"] | None, option_in("A model here", show_default="the accelerator, if any")
-    ] = None,
-    trust_remote_code: Annotated[bool, option_in("A model here", "Run the code in the model's folder.")] = False,
-    server: Annotated[str | None, option_in("A server", "Such as http://host:8000/v1. Key: $OPENAI_API_KEY.")] = None,
-    model: Annotated[str | None, option_in("A server", "Its name there.", show_default="the only one")] = None,
-    concurrency: Annotated[int, option_in("A server", "Requests open at once.", min=1, max=4096)] = 16,
-    retries: Annotated[int, option_in("A server", "After a timeout, a 429 or a 5xx.", min=0)] = 4,
-    timeout_seconds: Annotated[float, option_in("A server", "For one answer.", min=0.001)] = 600,
-    samples: Annotated[int, option_in("Decoding", "Answers a row.", min=1)] = 1,
+    model_path: ModelPath = None,
+    server: Annotated[str | None, option_in(SERVED, "Such as http://host:8000/v1. Key: $OPENAI_API_KEY.")] = None,
+    model: ServedName = None,
+    concurrency: Annotated[int, option_in(SERVED, "Requests open at once.", min=1, max=4096)] = 16,
+    samples: Annotated[int, option_in("Decoding", "Responses a row.", min=1)] = 1,
     temperature: Annotated[float | None, option_in("Decoding", show_default="0 for one sample, else 1")] = None,
     top_p: Annotated[float, option_in("Decoding")] = 1.0,
     seed: Annotated[int, option_in("Decoding")] = 0,
-    max_new_tokens: Annotated[int, option_in("Decoding", "Longer answers are cut off, and counted.", min=1)] = 4096,
+    max_new_tokens: Annotated[int, option_in("Decoding", "Longer responses are cut off, and counted.", min=1)] = 4096,
 ) -> None:
     """Score a model folder or a server on a split of a view. Exit 1 if a request failed."""
     if (server and model_path) or (model and not server):
@@ -65,15 +59,11 @@ def evaluate(
             max_new_tokens=max_new_tokens,
             shuffle_images=shuffle_images,
             augment=augment,
-            batch_size=batch_size,
-            device=device,
-            trust_remote_code=trust_remote_code,
             concurrency=concurrency,
-            retries=retries,
-            timeout_seconds=timeout_seconds,
             output_dir=output,
             overwrite=overwrite,
             on_progress=on_progress,
+            **asdict(inference),
         )
     if as_json:
         print(evaluation.model_dump_json())
@@ -88,16 +78,19 @@ def evaluate(
         raise ocr_schema.OcrError(f"{failed:,} requests failed, and are left out of the scores. {remedy}.{causes}")
 
 
-def _print_scores(evaluation: "Evaluation") -> None:
+def _print_scores(evaluation: "ocr_train.Evaluation") -> None:
     from ocr_rewards.evaluation import Breakdown, error_table, score_table
 
     scores = Breakdown(evaluation.overall, evaluation.tasks, evaluation.sources, evaluation.tasks_by_source)
     shuffled = ", images shuffled" if evaluation.shuffled_images else ""
-    damaged = f", damaged as by a {evaluation.augment}" if evaluation.augment else ""
-    console().print(f"{evaluation.model} on {evaluation.view}/{evaluation.split}{shuffled}{damaged}", soft_wrap=True)
+    augmented = f", augmented with {evaluation.augment}" if evaluation.augment else ""
+    console().print(f"{evaluation.model} on {evaluation.view}/{evaluation.split}{shuffled}{augmented}", soft_wrap=True)
     if resumed := evaluation.resumed_answers:
-        console().print(f"{resumed:,} answers are from an earlier run. --overwrite asks for them again.")
-    for rows in (score_table(scores), *([error_table(evaluation.error_rates)] if evaluation.error_rates else [])):
+        console().print(f"{resumed:,} responses are from an earlier run. --overwrite asks for them again.")
+    tables = [score_table(scores)]
+    if evaluation.error_rates:
+        tables.append(error_table(evaluation.error_rates))
+    for rows in tables:
         print_table(console(), rows, range(2, len(rows[0])))
         console().line()
     for task, versions in evaluation.versions.items():

@@ -39,7 +39,7 @@ def models(as_json: AsJson = False) -> None:
 
 
 def export(
-    checkpoint_dir: Annotated[str, typer.Argument(help="A run's CKPTS_DIR, a global_step_N folder, or NAME:best.")],
+    checkpoint_dir: Annotated[str, typer.Argument(help="A run's folder, a global_step_N folder, or NAME:best.")],
     output_dir: OutputDir,
     step: Annotated[int | None, typer.Option(min=0, show_default="the last finished one")] = None,
     overwrite: Overwrite = False,
@@ -92,7 +92,7 @@ def tiny_model(
     ] = DEFAULT_TINY_FAMILY,
     as_json: AsJson = False,
 ) -> None:
-    """Write a tiny model with random weights, for rehearsals. Nothing is downloaded."""
+    """Write a tiny model with random weights, for smoke runs. Nothing is downloaded."""
     parameters = ocr_train.write_tiny_model(
         output_dir, seed=seed, text_only=text_only, overwrite=overwrite, family=family
     )

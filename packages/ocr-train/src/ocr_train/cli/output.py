@@ -2,17 +2,13 @@
 
 import json
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from rich.console import Console
 from rich.table import Column, Table
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
-
-
-def option_in(panel: str, help_text: str | None = None, *flags: str, **options: Any) -> Any:
-    return typer.Option(*flags, help=help_text, rich_help_panel=panel, **options)
 
 
 def console(*, stderr: bool = False) -> Console:

@@ -2,24 +2,25 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
 
 import ocr_schema
 import ocr_train
-from ocr_train.cli.output import AsJson, console, option_in
+from ocr_train.cli.options import SERVED, InferenceOptions, ModelPath, ServedName, option_in, with_option_groups
+from ocr_train.cli.output import AsJson, console
 from ocr_train.progress import step_progress
 
-if TYPE_CHECKING:
-    from ocr_train import Parsing
-
 _LISTED = 20
-_HERE, _SERVED, _LAYOUT, _ASKING = "A model here", "Servers", "A layout from elsewhere", "Asking"
+_LAYOUT, _DECODING = "A layout from elsewhere", "Decoding"
 
 
+@with_option_groups
 def parse(
+    inference: InferenceOptions,
     inputs: Annotated[list[Path], typer.Argument(help="PDFs, images, and folders of them.", metavar="INPUT...")],
     output: Annotated[Path, typer.Option(help="A folder for the Markdown and the records. A rerun resumes.")],
     profile: Annotated[
@@ -33,30 +34,21 @@ def parse(
         bool, typer.Option("--overwrite", help="Replace what another reading left in --output.")
     ] = False,
     as_json: AsJson = False,
-    model_path: Annotated[
-        str | None, option_in(_HERE, "A folder, a Hub id, or NAME:best.", show_default="$MODEL_PATH")
-    ] = None,
-    batch_size: Annotated[int, option_in(_HERE, min=1)] = 8,
-    device: Annotated[
-        Literal["npu", "cuda", "cpu"] | None, option_in(_HERE, show_default="the accelerator, if any")
-    ] = None,
-    trust_remote_code: Annotated[bool, option_in(_HERE, "Run the code in the model's folder.")] = False,
+    model_path: ModelPath = None,
     server: Annotated[
-        list[str] | None, option_in(_SERVED, "Such as http://host:8000/v1, once for each. Key: $OPENAI_API_KEY.")
+        list[str] | None, option_in(SERVED, "Such as http://host:8000/v1, once for each. Key: $OPENAI_API_KEY.")
     ] = None,
-    model: Annotated[str | None, option_in(_SERVED, "Its name there.", show_default="the only one")] = None,
-    concurrency: Annotated[int, option_in(_SERVED, "Requests open at each server.", min=1, max=4096)] = 64,
-    retries: Annotated[int, option_in(_SERVED, "After a timeout, a 429 or a 5xx.", min=0)] = 4,
-    timeout_seconds: Annotated[float, option_in(_SERVED, "For one answer.", min=0.001)] = 600,
+    model: ServedName = None,
+    concurrency: Annotated[int, option_in(SERVED, "Requests open at each server.", min=1, max=4096)] = 64,
     layout_from: Annotated[Path | None, option_in(_LAYOUT, "The --output of an earlier parse.")] = None,
     layout_model_path: Annotated[str | None, option_in(_LAYOUT, "A second model, which finds the regions.")] = None,
     layout_server: Annotated[list[str] | None, option_in(_LAYOUT, "The same, behind servers.")] = None,
     layout_model: Annotated[str | None, option_in(_LAYOUT, "Its name there.")] = None,
     layout_profile: Annotated[str | None, option_in(_LAYOUT, "Its profile.")] = None,
-    attempts: Annotated[int, option_in(_ASKING, "For an answer that loops, is cut off or is broken.", min=1)] = 6,
-    max_new_tokens: Annotated[int | None, option_in(_ASKING, min=1, show_default="the profile's")] = None,
-    seed: Annotated[int, option_in(_ASKING, "For the attempts after the first.")] = 0,
-    pdf_text: Annotated[bool, option_in(_ASKING, "Show the model the PDF's own text too.")] = False,
+    attempts: Annotated[int, option_in(_DECODING, "For a response that loops, is cut off or is broken.", min=1)] = 6,
+    max_new_tokens: Annotated[int | None, option_in(_DECODING, min=1, show_default="the profile's")] = None,
+    seed: Annotated[int, option_in(_DECODING, "For the attempts after the first.")] = 0,
+    pdf_text: Annotated[bool, option_in(_DECODING, "Show the model the PDF's own text too.")] = False,
 ) -> None:
     """Read PDFs and images to Markdown, with a model folder or servers. Exit 1 if a page or a file is not read."""
     for flag, path, urls, name in (
@@ -84,33 +76,31 @@ def parse(
             max_new_tokens=max_new_tokens,
             seed=seed,
             pdf_text=pdf_text,
-            batch_size=batch_size,
-            device=device,
-            trust_remote_code=trust_remote_code,
             concurrency=concurrency,
-            retries=retries,
-            timeout_seconds=timeout_seconds,
             overwrite=overwrite,
             on_progress=on_progress,
+            **asdict(inference),
         )
     if as_json:
         print(result.model_dump_json())
     else:
         _print(result)
     failed = [f"{one.file}, page {one.page}: {one.reason}" for one in result.failed_pages]
-    problems = _listed("Pages that were not read in full", failed) + _listed(
-        "Files that cannot be read", result.unreadable_files
-    )
+    problems = _listed("Pages that were not read in full", failed)
+    problems += _listed("Files that cannot be read", result.unreadable_files)
+    if failed:
+        problems.append(
+            "A rerun repeats failed requests. For bad responses, see --profile, --attempts, --max-new-tokens."
+        )
     if problems:
-        remedy = "A rerun repeats failed requests. For bad answers, see --profile, --attempts and --max-new-tokens."
-        raise ocr_schema.OcrError("\n".join([*problems, *[remedy] * bool(failed)]))
+        raise ocr_schema.OcrError("\n".join(problems))
 
 
-def _print(result: "Parsing") -> None:
+def _print(result: "ocr_train.Parsing") -> None:
     lines = [
         f"Documents: {result.documents:,}, in {result.output_dir}",
         f"Pages: {result.pages:,}, of which {result.resumed_pages:,} are from an earlier run",
-        f"Answers: {result.answers:,}, of which {result.repeated_answers:,} followed a bad one",
+        f"Responses: {result.answers:,}, of which {result.repeated_answers:,} followed a bad one",
         *_listed("Pages without text", [f"{one.file}, page {one.page}" for one in result.empty_pages]),
     ]
     if result.empty_regions:
@@ -121,5 +111,5 @@ def _print(result: "Parsing") -> None:
 
 
 def _listed(title: str, lines: Sequence[str]) -> list[str]:
-    more = ["  --json lists all."] * (len(lines) > _LISTED)
+    more = ["  --json lists all."] if len(lines) > _LISTED else []
     return [f"{title}: {len(lines):,}", *(f"  {line}" for line in lines[:_LISTED]), *more] if lines else []

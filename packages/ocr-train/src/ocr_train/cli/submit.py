@@ -1,69 +1,60 @@
 """`submit`."""
 
 import shlex
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
 
 import ocr_train
+from ocr_train.cli.options import Method, RunOptions, with_option_groups
 from ocr_train.cli.output import AsJson, console, show
-from ocr_train.cli.run_options import Method, RunOptions, with_run_options
 
 
 def _option(help: str, *names: str, show_default: str | bool = False, metavar: str | None = None) -> Any:
     return typer.Option(*names, help=help, rich_help_panel="The job", show_default=show_default, metavar=metavar)
 
 
-@with_run_options(without=["ray_address"])
+@dataclass(frozen=True)
+class JobOptions:
+    """Each field has the name of its job setting."""
+
+    name: Annotated[str | None, _option("The job's name.", show_default="the run's")] = None
+    address: Annotated[str | None, _option("Ray's dashboard.", show_default="loopback")] = None
+    queue: Annotated[str | None, _option("Slurm's partition, Beaker's cluster, or Kueue's queue.")] = None
+    account: Annotated[str | None, _option("Slurm's account, or Beaker's budget.")] = None
+    namespace: Annotated[str | None, _option("Kubernetes's namespace, or Beaker's workspace.")] = None
+    priority: Annotated[str | None, _option("Slurm's QOS, a priority class, or Beaker's priority.")] = None
+    preemptible: Annotated[bool | None, _option("Resume by itself after an interruption.", "--preemptible")] = None
+    time_limit_hours: Annotated[float | None, _option("End the job after this long.")] = None
+    image: Annotated[str | None, _option("A repository to build and push to, or an image with its tag.")] = None
+    skip_build: Annotated[bool | None, _option("This commit's image is there already.", "--skip-build")] = None
+    mounts: Annotated[list[str] | None, _option("May be repeated.", "--mount", metavar="SOURCE:TARGET")] = None
+    shared_memory_gib: Annotated[int | None, _option("The size of /dev/shm.", show_default="64")] = None
+    env: Annotated[list[str] | None, _option("A variable for every node.", metavar="NAME=VALUE")] = None
+    secrets: Annotated[list[str] | None, _option("From a stored secret.", "--secret", metavar="NAME[=SECRET]")] = None
+    syncs: Annotated[tuple[str, str] | None, _option("Copy a view to the nodes.", "--sync", metavar="VIEW DEST")] = None
+
+
+@partial(with_option_groups, without=["ray_address"])
 def submit(
     method: Annotated[Method, typer.Argument(show_default=False)],
     to: Annotated[
         Literal["ray", "slurm", "kuberay", "beaker"], _option("ray, slurm, kuberay or beaker.", metavar="<name>")
     ],
     options: RunOptions,
+    flags: JobOptions,
     job: Annotated[Path | None, _option("A YAML file of the job's settings. Flags outrank it.")] = None,
-    name: Annotated[str | None, _option("The job's name.", show_default="the run's")] = None,
-    address: Annotated[str | None, _option("Ray's dashboard.", show_default="loopback")] = None,
-    queue: Annotated[str | None, _option("Slurm's partition, Beaker's cluster, or Kueue's queue.")] = None,
-    account: Annotated[str | None, _option("Slurm's account, or Beaker's budget.")] = None,
-    namespace: Annotated[str | None, _option("Kubernetes's namespace, or Beaker's workspace.")] = None,
-    priority: Annotated[str | None, _option("Slurm's QOS, a priority class, or Beaker's priority.")] = None,
-    preemptible: Annotated[bool | None, _option("Resume by itself after an interruption.", "--preemptible")] = None,
-    time_limit_hours: Annotated[float | None, _option("End the job after this long.")] = None,
-    image: Annotated[str | None, _option("A repository to build and push to, or an image with its tag.")] = None,
-    skip_build: Annotated[bool | None, _option("This commit's image is there already.", "--skip-build")] = None,
-    mount: Annotated[list[str] | None, _option("May be repeated.", metavar="SOURCE:TARGET")] = None,
-    shared_memory_gib: Annotated[int | None, _option("The size of /dev/shm.", show_default="64")] = None,
-    env: Annotated[list[str] | None, _option("A variable for every node.", metavar="NAME=VALUE")] = None,
-    secret: Annotated[list[str] | None, _option("A variable from a stored secret.", metavar="NAME[=SECRET]")] = None,
-    sync: Annotated[
-        tuple[str, str] | None, _option("Copy a view to the nodes before training.", metavar="VIEW DEST")
-    ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the job's spec, and stop.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Send a run to Ray, Slurm, KubeRay or Beaker."""
-    if any("=" not in pair for pair in env or ()):
+    if any("=" not in pair for pair in flags.env or ()):
         raise typer.BadParameter("Write NAME=VALUE.", param_hint="--env")
-    job_flags = {
-        "name": name,
-        "address": address,
-        "queue": queue,
-        "account": account,
-        "namespace": namespace,
-        "priority": priority,
-        "preemptible": preemptible,
-        "time_limit_hours": time_limit_hours,
-        "image": image,
-        "skip_build": skip_build,
-        "mounts": mount,
-        "shared_memory_gib": shared_memory_gib,
-        "env": _pairs(env),
-        "secrets": _pairs(secret),
-        "syncs": sync and [{"view": sync[0], "to": sync[1]}],
-    }
+    syncs = [{"view": flags.syncs[0], "to": flags.syncs[1]}] if flags.syncs else None
+    job_flags = asdict(flags) | {"env": _pairs(flags.env), "secrets": _pairs(flags.secrets), "syncs": syncs}
     settings = ocr_train.JobSettings.load(job, flags=job_flags)
     plan = ocr_train.plan_submission(options.resolve(method), to, settings=settings)
     if not dry_run:

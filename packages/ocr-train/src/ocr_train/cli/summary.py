@@ -4,16 +4,13 @@ import json
 import os
 from pathlib import Path
 from statistics import fmean
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 import ocr_train
 from ocr_schema.terminal import print_table
 from ocr_train.cli.output import AsJson, console
-
-if TYPE_CHECKING:
-    from ocr_train import RunSummary
 
 _BARS = "▁▂▃▄▅▆▇█"
 _WAITING, _LONG_WAIT = "waiting for the loader", 0.1
@@ -23,9 +20,7 @@ _SHARES = ("MFU", "answers cut off", _WAITING, "pairs ranked right", "validation
 def summary(
     runs: Annotated[
         list[Path] | None,
-        typer.Argument(
-            help="A run's CKPTS_DIR, or one of its launches. Several are compared.", show_default="$CKPTS_DIR"
-        ),
+        typer.Argument(help="A run's folder, or one of its launches. Several are compared.", show_default="$CKPTS_DIR"),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -40,36 +35,40 @@ def summary(
     elif others:
         _print_side_by_side(results)
     else:
-        _print_one(first)
+        _print_one(first, next(iter(results)))
 
 
-def _print_side_by_side(results: "dict[str, RunSummary]") -> None:
+def _print_side_by_side(results: "dict[str, ocr_train.RunSummary]") -> None:
     rows = [["Last value", *results], ["step", *(f"{one.last_step:,}" for one in results.values())]]
     for name in dict.fromkeys(name for one in results.values() for name in one.series):
         values = (one.series[name].last if name in one.series else None for one in results.values())
         rows.append([name, *(_figure(value, is_share=name in _SHARES) for value in values)])
     print_table(console(), rows, range(1, len(rows[0])))
     for run, result in results.items():
-        _print_troubles(result, f"{run}: ")
+        _print_troubles(result, run, f"{run}: ")
 
 
-def _print_one(result: "RunSummary") -> None:
+def _print_one(result: "ocr_train.RunSummary", run: str) -> None:
     rows = [["", "First", "Median", "Last", "Trend"]]
     for name, series in result.series.items():
         values = (_figure(value, is_share=name in _SHARES) for value in (series.first, series.median, series.last))
         rows.append([name, *values, _sparkline(series.trend)])
     out = console()
-    out.print(f"Step {result.last_step:,}, in {result.launches} launch{'es' * (result.launches > 1)}")
+    out.print(f"Step {result.last_step:,}, in {result.launches} {'launch' if result.launches == 1 else 'launches'}")
     print_table(out, rows, range(1, 5))
     if "MFU" not in result.series:
         out.print("There is no MFU: VERL does not know this device's peak rate, or this model.")
-    _print_troubles(result, "")
+    _print_troubles(result, run, "")
 
 
-def _print_troubles(result: "RunSummary", lead: str) -> None:
-    out = console()
-    if (waits := result.series.get(_WAITING)) and waits.trend and (share := fmean(waits.trend)) > _LONG_WAIT:
-        remedy = "Raise DATA_NUM_WORKERS if there are free cores, or copy the view to a faster disk."
+def _print_troubles(result: "ocr_train.RunSummary", run: str, lead: str) -> None:
+    from ocr_train.summary import spelling_at
+
+    out, waits = console(), result.series.get(_WAITING)
+    share = fmean(waits.trend) if waits and waits.trend else 0
+    if share > _LONG_WAIT:
+        workers = spelling_at(Path(run))("data_workers")
+        remedy = f"Raise {workers} if there are free cores, or copy the view to a faster disk."
         out.print(f"{lead}Steps wait for their rows {share:.0%} of the time. {remedy}", style="yellow")
     if failed := result.failed_rollouts:
         counts = ", ".join(f"{count:,} in {part}" for part, count in failed.items())
@@ -84,7 +83,9 @@ def _print_troubles(result: "RunSummary", lead: str) -> None:
 def _figure(value: float | None, *, is_share: bool) -> str:
     if value is None:
         return "-"
-    return f"{value:.1%}" if is_share else f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+    if is_share:
+        return f"{value:.1%}"
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
 
 
 def _sparkline(trend: tuple[float, ...]) -> str:

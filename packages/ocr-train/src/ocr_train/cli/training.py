@@ -3,15 +3,15 @@
 import json
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, get_args
 
 import typer
 from rich.table import Column, Table
 
 import ocr_train
 from ocr_train.cli.checking import show_report
+from ocr_train.cli.options import Method, RunOptions, with_option_groups
 from ocr_train.cli.output import AsJson, console, show
-from ocr_train.cli.run_options import Method, RunOptions, with_run_options
 from ocr_train.progress import row_progress
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ def _training_command(method: Method, summary: str, act: Callable[..., None]) ->
 
 def _as_command(command: Callable[..., None], method: Method, summary: str) -> Callable[..., None]:
     command.__name__, command.__doc__ = method, summary
-    return with_run_options(without=[] if method == "dpo" else ["cache_only"])(command)
+    return with_option_groups(command, without=[] if method == "dpo" else ["cache_only"])
 
 
 def _train(run: "AnyRun", *, as_json: bool, must_resume: bool = False) -> None:
@@ -44,8 +44,9 @@ def _train(run: "AnyRun", *, as_json: bool, must_resume: bool = False) -> None:
         "checkpoints": run.ckpts_dir,
         "last_step": result.last_step,
         "config_hash": result.record.config_hash,
+        "launch_folder": result.launch_folder,
+        "already_finished": result.already_finished,
     }
-    facts |= {"launch_folder": result.launch_folder, "already_finished": result.already_finished}
     ending = result.ending
     asked: dict[str, object] = {"model": ending.model_folder, "pushed_to": ending.pushed_to}
     asked |= {"score": ending.evaluation.overall.score if ending.evaluation else None}
@@ -84,7 +85,7 @@ def _show_plan(run: "AnyRun", *, as_json: bool) -> None:
 
 sft = _training_command("sft", "Fine-tune on labels, with VERL's SFT trainer under torchrun.", _train)
 grpo = _training_command("grpo", "Train on rewards, with VERL's GRPO on Ray and vLLM.", _train)
-dpo = _training_command("dpo", "Train on pairs of a better and a worse answer, on VERL's SFT trainer.", _train)
+dpo = _training_command("dpo", "Train on pairs of a better and a worse response, on VERL's SFT trainer.", _train)
 
 
 def resume(
@@ -100,6 +101,5 @@ def resume(
 check = typer.Typer(
     name="check", help="Find what would stop or spoil a run, without an accelerator.", no_args_is_help=True
 )
-check.command()(_check_command("sft"))
-check.command()(_check_command("grpo"))
-check.command()(_check_command("dpo"))
+for _method in get_args(Method):
+    check.command()(_check_command(_method))

@@ -8,16 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple, Self
 
-from pydantic import (
-    AfterValidator,
-    ConfigDict,
-    Field,
-    PositiveFloat,
-    PositiveInt,
-    ValidationError,
-    field_validator,
-    model_validator,
-)
+from pydantic import AfterValidator, ConfigDict, Field, PositiveFloat, PositiveInt, ValidationError, model_validator
 
 from ocr_schema import ConfigError
 from ocr_schema.configs import ClosedModel, load_config
@@ -37,6 +28,33 @@ def _variable_name(name: str) -> str:
         raise ValueError(f"{name!r} is not the name of a variable. Use letters, digits and _.")
     return name
 
+
+def _holds_no_secret(env: dict[str, str]) -> dict[str, str]:
+    for name in filter(looks_secret, env):
+        raise ValueError(f"{name} looks like a secret, and others can read a job spec. Use --secret {name}.")
+    return env
+
+
+def _holds_only_names(secrets: dict[str, str]) -> dict[str, str]:
+    for name, secret in secrets.items():
+        if os.environ.get(name) == secret or "://" in secret:
+            raise ValueError(f"{name} is given its value. Give the name under which the scheduler stores it.")
+    return secrets
+
+
+def _leads_to_folder(sync: Sync) -> Sync:
+    if not sync.to.startswith("/"):
+        raise ValueError(f"{sync.to} must be the absolute path of a folder on the nodes.")
+    return sync
+
+
+JOB_FLAGS = {"mounts": "--mount", "secrets": "--secret", "syncs": "--sync"} | {
+    name: "--" + name.replace("_", "-")
+    for name in (
+        *("name", "address", "queue", "account", "namespace", "priority", "preemptible", "time_limit_hours"),
+        *("image", "skip_build", "shared_memory_gib", "env"),
+    )
+}
 
 Value = Annotated[str, AfterValidator(_one_line)]
 Line = Annotated[Value, Field(min_length=1)]
@@ -72,6 +90,7 @@ class JobSettings(ClosedModel):
     """What a scheduler needs to know beyond the run. A scheduler refuses the settings that it does not support."""
 
     model_config = ConfigDict(allow_inf_nan=False)
+    _flags: dict[str, str] = {}
 
     name: Line | None = None
     """The name of the job. By default, it is the name of the run."""
@@ -111,40 +130,19 @@ class JobSettings(ClosedModel):
     """Do not build the image, because the registry already has the one for this git commit."""
     mounts: tuple[Mount, ...] = ()
     """The folders to mount in the container, each written as `SOURCE:TARGET`."""
-    env: dict[Variable, Value] = {}
+    env: Annotated[dict[Variable, Value], AfterValidator(_holds_no_secret)] = {}
     """Environment variables to set on every node. Secrets are refused here."""
-    secrets: dict[Variable, Line] = {}
+    secrets: Annotated[dict[Variable, Line], AfterValidator(_holds_only_names)] = {}
     """Environment variables that hold secrets, each with the name under which the scheduler stores its value."""
-    syncs: tuple[Sync, ...] = ()
+    syncs: tuple[Annotated[Sync, AfterValidator(_leads_to_folder)], ...] = ()
     """The views to copy to the nodes before training."""
-
-    @field_validator("env")
-    @classmethod
-    def _holds_no_secret(cls, env: dict[str, str]) -> dict[str, str]:
-        if name := next(filter(looks_secret, env), None):
-            raise ValueError(f"{name} looks like a secret, and others can read a job spec. Use --secret {name}.")
-        return env
-
-    @field_validator("secrets")
-    @classmethod
-    def _holds_only_names(cls, secrets: dict[str, str]) -> dict[str, str]:
-        if name := next(
-            (name for name, secret in secrets.items() if os.environ.get(name) == secret or "://" in secret), None
-        ):
-            raise ValueError(f"{name} is given its value. Give the name under which the scheduler stores it.")
-        return secrets
-
-    @field_validator("syncs")
-    @classmethod
-    def _lead_to_folders(cls, syncs: tuple[Sync, ...]) -> tuple[Sync, ...]:
-        if place := next((sync.to for sync in syncs if not sync.to.startswith("/")), None):
-            raise ValueError(f"{place} must be the absolute path of a folder on the nodes.")
-        return syncs
 
     @classmethod
     def load(cls, file: Path | None, *, flags: Mapping[str, object] | None = None) -> Self:
         """Read a job file under these flags, where None means "not given". Lists and maps add to the file's."""
         values = load_config(cls, file).model_dump(exclude_unset=True) if file else {}
+        given = {name for name, value in (flags or {}).items() if value not in (None, [], {})}
+        flag_names = {name: flag for name, flag in JOB_FLAGS.items() if name in given or file is None}
         for name, value in (flags or {}).items():
             if isinstance(value, dict):
                 values[name] = values.get(name, {}) | value
@@ -153,10 +151,17 @@ class JobSettings(ClosedModel):
             elif value is not None:
                 values[name] = value
         try:
-            return cls.model_validate(values)
+            settings = cls.model_validate(values)
         except ValidationError as error:
-            problems = (f"{one['loc'][0]}: {one['msg'].removeprefix('Value error, ')}" for one in error.errors())
-            raise ConfigError("\n".join(problems)) from None
+            problems = {str(one["loc"][0]): one["msg"].removeprefix("Value error, ") for one in error.errors()}
+            lines = (f"{flag_names.get(name, name)}: {problem}" for name, problem in problems.items())
+            raise ConfigError("\n".join(lines)) from None
+        settings._flags = flag_names
+        return settings
+
+    def _spell(self, name: str) -> str:
+        """Name a setting by its flag, unless the user wrote it, or would write it, in a job file."""
+        return self._flags.get(name, f"`{name}`")
 
 
 @dataclass(frozen=True)
@@ -180,9 +185,13 @@ class Job:
         """VERL's Ascend image starts in `/`, where Python takes the folder `/vllm` for the package."""
         return "/opt" if self.image and self.run.device == "npu" else None
 
+    def spell(self, setting: str) -> str:
+        return self.settings._spell(setting)
+
     def refuse_mounts(self, *kinds: str, scheduler: str) -> None:
-        if mount := next((mount for mount in self.settings.mounts if mount.source.startswith(kinds)), None):
-            raise ConfigError(f"{scheduler} cannot mount {mount.source}. Give a folder of the host.")
+        for mount in self.settings.mounts:
+            if mount.source.startswith(kinds):
+                raise ConfigError(f"{scheduler} cannot mount {mount.source}. Give a folder of the host.")
 
 
 class Rendered(NamedTuple):

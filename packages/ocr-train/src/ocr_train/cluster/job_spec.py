@@ -29,6 +29,8 @@ class JobSpec(ClosedModel):
     method: Method
     settings: dict[str, Any]
     """The resolved run. Nothing in a node's environment changes it."""
+    origins: dict[str, str] = {}
+    """Where each setting came from, so that messages on the nodes name it as it was written."""
     syncs: tuple[Sync, ...] = ()
     secrets: tuple[str, ...] = ()
     """The names of the variables that each node must have."""
@@ -39,7 +41,7 @@ class JobSpec(ClosedModel):
 
     def run(self, **changes: object) -> AnyRun:
         try:
-            return RUN_TYPES[self.method].model_validate(self.settings | changes)
+            return RUN_TYPES[self.method].model_validate(self.settings | changes, context=self.origins)
         except ValidationError as error:
             raise ConfigError(f"This node cannot read the run. Give it the submitter's ocr-train. ({error})") from None
 

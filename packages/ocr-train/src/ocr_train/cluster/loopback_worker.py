@@ -1,4 +1,4 @@
-"""Ray's command line, for a rehearsal's worker.
+"""Ray's command line, for a smoke run's worker.
 
 The one switch that keeps Ray on loopback also forbids workers. It is lifted for this process alone, so that the
 processes that it starts still listen only on 127.0.0.1.

@@ -19,16 +19,12 @@ from ocr_train.training import train
 
 def prepare_node(spec: JobSpec) -> None:
     with failure_posted(spec):
-        _require_secrets(spec)
+        if missing := [name for name in spec.secrets if not os.environ.get(name)]:
+            raise ConfigError(
+                f"The job needs the secret {', '.join(missing)}, which is not set on {socket.gethostname()}. "
+                "Export it where you call sbatch, or where Ray is started on each node."
+            )
         sync_views(spec)
-
-
-def _require_secrets(spec: JobSpec) -> None:
-    if missing := [name for name in spec.secrets if not os.environ.get(name)]:
-        raise ConfigError(
-            f"The job needs the secret {', '.join(missing)}, which is not set on {socket.gethostname()}. "
-            "Export it where you call sbatch, or where Ray is started on each node."
-        )
 
 
 def run_on_node(spec: JobSpec, *, rank: int, head_host: str) -> None:
@@ -56,13 +52,7 @@ def run_on_node(spec: JobSpec, *, rank: int, head_host: str) -> None:
                 run_node(node, timeout_seconds=timeout)
                 return
             running.enter_context(started_node(node, timeout_seconds=timeout))
-            wait_for_nodes(
-                address,
-                nodes=run.nnodes,
-                devices_per_node=run.devices_per_node,
-                device=run.device,
-                timeout_seconds=timeout,
-            )
+            wait_for_nodes(run, address, timeout_seconds=timeout)
         train(spec.run(ray_address=address))
 
 
@@ -79,8 +69,9 @@ def failure_posted(spec: JobSpec) -> Iterator[None]:
 def sync_views(spec: JobSpec) -> None:
     """Every node calls this. Nodes that share a disk take turns, and only the first of them copies."""
     for sync in spec.syncs:
-        if not (program := shutil.which("ocr-data", path=path_with_our_commands())):
-            raise OcrError("The job syncs data, but this node has no `ocr-data`. Install it, or use our image.")
+        program = shutil.which("ocr-data", path=path_with_our_commands())
+        if not program:
+            raise OcrError("The job syncs data, but this node has no `ocr-data`. Install ocr-train's `sync` extra.")
         folder = Path(sync.to)
         folder.parent.mkdir(parents=True, exist_ok=True)
         with folder.with_name(f".{folder.name}.synced").open("a+", encoding="utf-8") as receipt:

@@ -31,13 +31,7 @@ def run_on_ray(spec: JobSpec) -> None:
     ray.init(address)
     for restarts_left in range(spec.restarts, -1, -1):
         with failure_posted(spec):
-            wait_for_nodes(
-                address,
-                nodes=run.nnodes,
-                devices_per_node=run.devices_per_node,
-                device=run.device,
-                timeout_seconds=spec.start_timeout_seconds,
-            )
+            wait_for_nodes(run, address, timeout_seconds=spec.start_timeout_seconds)
         nodes = _nodes_with_devices(run)
         try:
             if spec.method != "grpo":
@@ -63,7 +57,7 @@ def _on(node_id: str) -> NodeAffinitySchedulingStrategy:
 def _one_is_lost(nodes: Sequence[str]) -> bool:
     try:
         ray.get(
-            [_answer.options(scheduling_strategy=_on(node)).remote() for node in nodes],
+            [_ping.options(scheduling_strategy=_on(node)).remote() for node in nodes],
             timeout=_SECONDS_TO_NOTICE_A_LOSS,
         )
     except RayError:
@@ -111,4 +105,4 @@ def _torchrun_part(spec: JobSpec, rank: int, head_host: str) -> None:
 
 
 _task: Any = ray.remote(num_cpus=0, max_retries=0)
-_prepare, _run_part, _answer = _task(prepare_node), _task(_torchrun_part), _task(lambda: None)
+_prepare, _run_part, _ping = _task(prepare_node), _task(_torchrun_part), _task(lambda: None)

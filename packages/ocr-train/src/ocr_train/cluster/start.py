@@ -38,7 +38,7 @@ class RayNode:
     head_address: str | None = None
     """The head that this worker joins, as `host` or `host:port`. Without it, the node is the head."""
     device: str = "npu"
-    """`npu`, `cuda`, or `cpu` for a rehearsal, which stays on loopback."""
+    """`npu`, `cuda`, or `cpu` for a smoke run, which stays on loopback."""
     devices: int | None = None
     """Unset, it is 8, or 1 on the CPU."""
     port: int = 6379
@@ -53,9 +53,9 @@ class RayNode:
     def joins(self) -> str | None:
         if self.head_address and "://" in self.head_address:
             raise ConfigError(f"{self.head_address} is a URL. Give the head's own address, such as 10.0.0.1:6379.")
-        return self.head_address and (
-            self.head_address if ":" in self.head_address else f"{self.head_address}:{self.port}"
-        )
+        if self.head_address and ":" not in self.head_address:
+            return f"{self.head_address}:{self.port}"
+        return self.head_address
 
     @property
     def command(self) -> tuple[str, ...]:
@@ -80,7 +80,7 @@ class RayNode:
         labels = cpu_run.private_ray(self.devices or 1)
         return [
             *(f"--{name.replace('_', '-')}={labels[name]}" for name in ("num_cpus", "num_gpus", "object_store_memory")),
-            # Any free ports, since the nodes of a rehearsal share one machine.
+            # Any free ports, since the nodes of a smoke run share one machine.
             *("--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=0"),
         ]
 
@@ -110,7 +110,7 @@ def started_node(node: RayNode, *, timeout_seconds: float) -> Iterator[subproces
     if node.joins:
         wait_for_head(node.joins, timeout_seconds=timeout_seconds)
     elif is_listening(f"{node.node_ip_address or _LOOPBACK}:{node.port}"):
-        raise OcrError(f"Port {node.port} is in use, perhaps by another Ray head. End that, or set RAY_PORT.")
+        raise OcrError(f"Port {node.port} is in use, perhaps by another Ray head. End that, or choose another port.")
     if node.device == "npu" and not (os.environ.get("ASCEND_HOME_PATH") or os.environ.get("ASCEND_TOOLKIT_HOME")):
         _logger.warning("CANN is not set up in this shell, and Ray's workers inherit it. Source its set_env.sh files.")
     if node.device == "npu" and not npus_count_from_zero(os.environ):

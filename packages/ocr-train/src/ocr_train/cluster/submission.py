@@ -38,6 +38,8 @@ _logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Submission:
+    """A job that is rendered for one scheduler, and ready for `submit_job`."""
+
     scheduler: Scheduler
     id: str
     """The job's name on Ray, KubeRay and Beaker. Slurm gives it a number."""
@@ -56,14 +58,15 @@ def plan_submission(run: AnyRun, scheduler: Scheduler, *, settings: JobSettings 
     """Render the job. Nothing is built, written or sent, and the run's files need not be on this machine."""
     settings, module = settings or JobSettings(), _SCHEDULERS[scheduler]
     given = settings.model_dump(exclude_defaults=True)
-    if unsupported := [name for name in module.UNSUPPORTED if name in given]:
-        raise ConfigError(f"{scheduler} has no means for {', '.join(unsupported)}. Leave that out of this job.")
+    if unsupported := [settings._spell(name) for name in module.UNSUPPORTED if name in given]:
+        raise ConfigError(f"{scheduler} does not support {', '.join(unsupported)}. Leave that out of this job.")
     check_before_queueing(run, preemptible=settings.preemptible)
     name = " ".join((settings.name or run.name).split())
     spec = JobSpec(
         id=_unique_id(name),
         method=run.method,
         settings=run.model_dump(mode="json", exclude=_FROM_THE_SCHEDULER),
+        origins={name: origin for name, origin in run.origins.items() if name not in _FROM_THE_SCHEDULER},
         syncs=settings.syncs,
         secrets=tuple(settings.secrets),
         start_timeout_seconds=settings.start_timeout_minutes * 60,
@@ -105,16 +108,17 @@ def submit_job(submission: Submission) -> str:
 
 
 def _check_output_lasts(run: AnyRun, settings: JobSettings, scheduler: Scheduler) -> None:
-    outputs = {"CKPTS_DIR": run.ckpts_dir, "EXPORT_DIR": None if run.push_to else run.export_dir}
-    for variable, folder in outputs.items():
+    outputs = {"ckpts_dir": run.ckpts_dir, "export_dir": None if run.push_to else run.export_dir}
+    for setting, folder in outputs.items():
         if not folder or any(Path(os.path.normpath(folder)).is_relative_to(one.target) for one in settings.mounts):
             continue
-        message = f"{variable} {folder} is under no mount, so what is saved there would end with the container."
+        lost = f"{run.spell(setting)} {folder} is under no mount, so what is saved there would end with the container."
         # A Slurm site often mounts its shared disks into every container.
         if scheduler == "slurm" or "disk" in run.allow:
-            _logger.warning("%s Pass --mount, unless the cluster mounts it for you.", message)
+            _logger.warning("%s Set %s, unless the cluster mounts it for you.", lost, settings._spell("mounts"))
         else:
-            raise ConfigError(f"{message} Pass --mount, or --allow disk if the cluster mounts it for you.")
+            mounts, allow = settings._spell("mounts"), run.spell("allow", "disk")
+            raise ConfigError(f"{lost} Set {mounts}, or use {allow} if the cluster mounts it for you.")
 
 
 def _unique_id(name: str) -> str:
@@ -131,8 +135,12 @@ def check_before_queueing(run: AnyRun, *, preemptible: bool) -> None:
         findings += compose_config(plan_keys(run))[1]
     errors = [f"[{one.check}] {one.message}" for one in findings if one.level == "error" and one.check not in run.allow]
     if preemptible and run.resume_mode == "disable":
-        errors.append("A preemptible job must resume from its last checkpoint. Set RESUME_MODE=auto.")
+        errors.append(
+            f"A preemptible job must resume from its last checkpoint. Use {run.spell('resume_mode', 'auto')}."
+        )
     if preemptible and run.save_every_steps is None:
-        errors.append("A preemptible job that saves only its last step would start over each time. Set SAVE_FREQ.")
+        errors.append(
+            f"A preemptible job would start over each time, as it saves once. Set {run.spell('save_every_steps')}."
+        )
     if errors:
         raise ConfigError("\n".join(errors))

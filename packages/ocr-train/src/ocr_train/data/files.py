@@ -3,31 +3,42 @@
 import glob
 import hashlib
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from ocr_schema import OcrError, View, ids
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ocr_schema import OcrError, StoreError, View, ids
 from ocr_schema.images import ImageFinder
 from ocr_schema.view import image_finder_for
+
+_Fact = TypeVar("_Fact")
 
 
 def list_parquet_files(locations: str | Iterable[str]) -> list[Path]:
     """Expand files, folders, patterns and the split folders of views, in a stable order."""
-    return [
-        file for location in ([locations] if isinstance(locations, str) else locations) for file in _expand(location)
-    ]
+    locations = [locations] if isinstance(locations, str) else locations
+    return [file for location in locations for file in _expand(location)]
+
+
+@contextmanager
+def open_parquet(file: Path, **options: Any) -> Iterator[pq.ParquetFile]:
+    """Open a file, and name it in a `StoreError` if it cannot be read during the block."""
+    try:
+        with pq.ParquetFile(file, **options) as parquet:
+            yield parquet
+    except (OSError, pa.ArrowException) as error:
+        raise StoreError(f"{file} cannot be read as Parquet. Build or copy it again. ({error})") from None
 
 
 def image_finders(files: Iterable[Path]) -> list[ImageFinder]:
-    """Return what finds each file's images, reading a folder's manifest once."""
-    found = []
-    for _, group in groupby(files, lambda file: file.resolve().parent):
-        neighbours = list(group)
-        found += [image_finder_for(neighbours[0])] * len(neighbours)
-    return found
+    """Return what finds each file's images."""
+    return _once_per_folder(files, image_finder_for)
 
 
 def views_of(files: Iterable[Path]) -> list[View]:
@@ -38,13 +49,23 @@ def views_of(files: Iterable[Path]) -> list[View]:
 
 def processor_options(files: Iterable[Path]) -> list[dict[str, dict[str, Any]]]:
     """Return, for each file, the processor options by task that its view's profile sets."""
-    found: list[dict[str, dict[str, Any]]] = []
-    for folder, group in groupby(files, lambda file: file.resolve().parent):
-        profile = view.profile if (view := View.containing(folder)) else None
-        options = {str(task): dict(own) for task, own in profile.processor.items()} if profile else {}
-        tasks = {count.task for count in view.manifest.row_counts} if view else set()
-        found += [{task: own for task, own in options.items() if task in tasks}] * len(list(group))
-    return found
+    return _once_per_folder(files, _processor_options_of)
+
+
+def _processor_options_of(file: Path) -> dict[str, dict[str, Any]]:
+    view = View.containing(file.resolve().parent)
+    if view is None or view.profile is None:
+        return {}
+    tasks = {count.task for count in view.manifest.row_counts}
+    return {str(task): dict(own) for task, own in view.profile.processor.items() if task in tasks}
+
+
+def _once_per_folder(files: Iterable[Path], read: Callable[[Path], _Fact]) -> list[_Fact]:
+    """Return `read(file)` for each file. Neighbours have one manifest, which is read once."""
+    facts = []
+    for _, (first, *others) in groupby(files, lambda file: file.resolve().parent):
+        facts += [read(first)] * (1 + len(others))
+    return facts
 
 
 def content_hashes(files: Sequence[Path]) -> list[str]:

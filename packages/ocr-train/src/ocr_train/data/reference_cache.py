@@ -25,7 +25,7 @@ _MODEL_SUFFIXES = (".safetensors", ".bin", ".json", ".jinja", ".txt", ".model", 
 _LINEAGE_FILE = "ocr-checkpoint.json"
 
 LogProbs = NDArray[np.float32]
-"""A row for each pair: the chosen answer's, then the rejected one's. NaN where not yet computed."""
+"""A row for each pair: the chosen response's, then the rejected one's. NaN where not yet computed."""
 
 
 def model_hashes(folder: Path) -> dict[str, str]:
@@ -38,7 +38,7 @@ def pin_reference(run_folder: Path, files: object, *, resuming: bool) -> None:
     note, content = run_folder / _FORMAT_FOLDER / "model.json", json.dumps(files, sort_keys=True).encode()
     if resuming and note.is_file() and note.read_bytes() != content:
         raise OcrError(
-            f"The files in MODEL_PATH are not those that {run_folder} began with, so DPO's reference would change. "
+            f"The model's files are not those that {run_folder} began with, so DPO's reference would change. "
             f"Restore them or, to go on against the new ones, delete {note}."
         )
     write_atomically(note, content)
@@ -68,6 +68,7 @@ class ReferenceCache:
         return known
 
     def write(self, log_probs: LogProbs) -> None:
-        np.save(content := BytesIO(), log_probs)
+        content = BytesIO()
+        np.save(content, log_probs)
         for copy in self.copies:
             write_atomically(copy, content.getvalue())

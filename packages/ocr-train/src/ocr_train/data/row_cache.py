@@ -8,7 +8,6 @@ import hashlib
 import json
 import os
 import secrets
-import sys
 import time
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
@@ -18,10 +17,10 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from ocr_schema import StoreError
-from ocr_train.data.files import cache_root
+from ocr_train.data.files import cache_root, open_parquet
+from ocr_train.progress import row_progress
 
 ROWS_PER_BATCH_KEY = b"ocr_train.rows_per_batch"
 
@@ -31,7 +30,6 @@ _MOST_ROWS_PER_BATCH = 1024
 _FOOTER_BYTES = 2**16
 # An unfinished copy is written to all the time. A whole one is touched whenever a run starts on it.
 _SECONDS_KEPT = {".tmp": 3600, ".arrow": 30 * 24 * 3600, ".lock": 30 * 24 * 3600}
-_SECONDS_BETWEEN_LINES = 10
 
 
 class LazyRows:
@@ -98,15 +96,13 @@ def cached_copies(files: Sequence[Path], columns: Sequence[str] | None) -> list[
             os.utime(copy)
     _remove_unused(folder, but=set(copies))
     missing = {copy: file for copy, file in zip(copies, files, strict=True) if not copy.exists()}
-    last_line = time.monotonic()
     try:
-        # The first pass leaves out the files that another rank is copying. The second waits for them.
-        for wait in (False, True):
-            for copy, file in missing.items():
-                _copy_once(file, copy, columns, wait=wait)
-                if time.monotonic() - last_line > _SECONDS_BETWEEN_LINES:
-                    done, last_line = sum(map(Path.exists, missing)), time.monotonic()
-                    print(f"Caching rows in {folder}: {done}/{len(missing)} files", file=sys.stderr, flush=True)
+        with row_progress(f"Caching rows in {folder}", "files") as on_progress:
+            # The first pass leaves out the files that another rank is copying. The second waits for them.
+            for wait in (False, True):
+                for done, (copy, file) in enumerate(missing.items()):
+                    on_progress(done, len(missing))
+                    _copy_once(file, copy, columns, wait=wait)
     except OSError as error:
         raise StoreError(
             f"Cannot write the row cache in {folder}: {error.strerror or error}. "
@@ -175,23 +171,20 @@ def _write(file: Path, destination: Path, columns: Sequence[str] | None) -> None
 
 def _read(file: Path, columns: Sequence[str] | None) -> Iterator[pa.RecordBatch]:
     """Yield one batch at least. All but the last have the number of rows that their schema states."""
-    try:
-        # With these options a row group is streamed, and not read whole.
-        with pq.ParquetFile(file, pre_buffer=False, buffer_size=2**20) as parquet:
-            footer = parquet.metadata
-            size = sum(footer.row_group(group).total_byte_size for group in range(footer.num_row_groups))
-            rows = min(max(_BATCH_BYTES * footer.num_rows // max(size, 1), 1), _MOST_ROWS_PER_BATCH)
-            fields = [field for field in parquet.schema_arrow if columns is None or field.name in columns]
-            schema = pa.schema(map(_without_dictionary, fields), {ROWS_PER_BATCH_KEY: str(rows)})
-            # Group by group, since Arrow cannot join the nested dictionaries of two.
-            batches = (
-                batch.cast(schema)
-                for group in range(footer.num_row_groups)
-                for batch in parquet.iter_batches(rows, [group], schema.names, use_threads=False)
-            )
-            yield from _rebatched(batches, schema, rows)
-    except (OSError, pa.ArrowException) as error:
-        raise StoreError(f"{file} cannot be read as Parquet. Build or copy it again. ({error})") from None
+    # With these options a row group is streamed, and not read whole.
+    with open_parquet(file, pre_buffer=False, buffer_size=2**20) as parquet:
+        footer = parquet.metadata
+        size = sum(footer.row_group(group).total_byte_size for group in range(footer.num_row_groups))
+        rows = min(max(_BATCH_BYTES * footer.num_rows // max(size, 1), 1), _MOST_ROWS_PER_BATCH)
+        fields = [field for field in parquet.schema_arrow if columns is None or field.name in columns]
+        schema = pa.schema(map(_without_dictionary, fields), {ROWS_PER_BATCH_KEY: str(rows)})
+        # Group by group, since Arrow cannot join the nested dictionaries of two.
+        batches = (
+            batch.cast(schema)
+            for group in range(footer.num_row_groups)
+            for batch in parquet.iter_batches(rows, [group], schema.names, use_threads=False)
+        )
+        yield from _rebatched(batches, schema, rows)
 
 
 def _without_dictionary(field: pa.Field) -> pa.Field:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,13 +17,13 @@ from numpy.typing import NDArray
 
 from ocr_schema import StoreError, View
 
-Places = NDArray[np.int64]
+Positions = NDArray[np.int64]
 
 
 @dataclass(frozen=True)
 class MixtureOrder:
     view: View
-    places: Places
+    places: Positions
     """For each place in an epoch, a row's position in the view's train split."""
     run_length: int
     """Each aligned run of this many places is of one task."""
@@ -32,7 +33,8 @@ class MixtureOrder:
     def of(cls, files: Sequence[Path]) -> Self | None:
         """Return the order if these files are the whole train split of a view that has one, and nothing else."""
         view = View.containing(files[0]) if files else None
-        if view is None or (mixture := view.manifest.mixture) is None:
+        mixture = view.manifest.mixture if view else None
+        if view is None or mixture is None:
             return None
         if [file.resolve() for file in files] != [file.resolve() for file in view.files("train")]:
             return None
@@ -42,7 +44,7 @@ class MixtureOrder:
             raise StoreError(f"{path}, the order of a mixture, is missing or damaged. Build or copy the view again.")
         return cls(view, np.load(BytesIO(content)), mixture.contiguous or 1, mixture.order.sha256)
 
-    def without(self, dropped: Sequence[int]) -> Places:
+    def without(self, dropped: Sequence[int]) -> Positions:
         """Return the order without these rows, its runs still whole.
 
         A task's later rows move up into the gaps, and its first rows fill its last run, so no other row is lost.
@@ -55,18 +57,18 @@ class MixtureOrder:
         for task in np.unique(tasks):
             slots = np.flatnonzero(tasks == task)
             rows = runs[slots][stays[slots]]
-            slots = slots[: -(-len(rows) // self.run_length)]
+            slots = slots[: math.ceil(len(rows) / self.run_length)]
             runs[slots], is_filled[slots] = np.resize(rows, (len(slots), self.run_length)), True
         return np.ravel(runs[is_filled])
 
-    def _tasks_of(self, rows: Places) -> Places:
+    def _tasks_of(self, rows: Positions) -> Positions:
         names = pa.concat_tables(pq.ParquetFile(file).read(["task"]) for file in self.view.files("train"))["task"]
         return np.asarray(names.take(rows).combine_chunks().dictionary_encode().indices, np.int64)
 
 
 @dataclass(frozen=True)
 class Selection:
-    rows: Places | range
+    rows: Positions | range
     """Positions in the files put end to end."""
     run_length: int | None = None
     """Set if `rows` is a mixture's order, which may be shuffled only by whole runs of this length."""
@@ -76,14 +78,15 @@ def select_rows(files: Sequence[Path], total: int, max_samples: int, config: Any
     """Apply a cap or a mixture, and leave out the dropped rows. `config` is VERL's `data` group."""
     listing = config.get("dropped_rows_file")
     dropped = positions_of(files, _read_dropped(Path(listing))) if listing else []
-    if max_samples <= 0 and (order := MixtureOrder.of(files)):
+    order = MixtureOrder.of(files) if max_samples <= 0 else None
+    if order:
         return Selection(order.without(dropped), order.run_length)
     # The cap comes first, as in the check, which measures only the rows under it.
     rows = capped_rows(total, max_samples, shuffle=config.get("shuffle", False), seed=config.get("seed"))
     return Selection(np.asarray(rows)[~np.isin(rows, dropped)] if dropped else rows)
 
 
-def capped_rows(total: int, max_samples: int, *, shuffle: bool, seed: int | None) -> Places | range:
+def capped_rows(total: int, max_samples: int, *, shuffle: bool, seed: int | None) -> Positions | range:
     """Follow VERL's `max_samples` rule, in which -1 keeps all rows."""
     if not 0 < max_samples < total:
         return range(total)

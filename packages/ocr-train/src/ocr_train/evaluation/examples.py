@@ -1,4 +1,4 @@
-"""Read a view's rows as the questions and answers of an evaluation."""
+"""Read a view's rows as the requests and responses of an evaluation."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -7,22 +7,22 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from ocr_rewards.evaluation import truth_of
-from ocr_schema import ConfigError, Profile, StoreError, View
-from ocr_train.data.augmentation import Damage, augmented_files
+from ocr_schema import ConfigError, Profile, View
+from ocr_train.data.augmentation import SeededPreset, augmented_files
+from ocr_train.data.files import open_parquet
 from ocr_train.data.images import resolve_image
-from ocr_train.inference.requests import Question
+from ocr_train.inference.requests import Request
 
 _ROWS_PER_READ = 64
 
 
 class Example(NamedTuple):
     id: str
-    question: Question
+    request: Request
     """With the options and the limit that the view's profile has for this row's task."""
-    truth: str
+    ground_truth: str
 
 
 def read_rows(view: View, split: str, limit: int | None, columns: Sequence[str]) -> Iterator[dict[str, Any]]:
@@ -35,31 +35,33 @@ def read_rows(view: View, split: str, limit: int | None, columns: Sequence[str])
         start += len(batch)
 
 
-def read_examples(view: View, split: str, limit: int | None = None, damage: Damage | None = None) -> Iterator[Example]:
+def read_examples(
+    view: View, split: str, limit: int | None = None, preset: SeededPreset | None = None
+) -> Iterator[Example]:
     profile = view.profile or Profile()
-    for row in read_rows(
-        view, split, limit, ("id", "task", "prompt", "images", "label", "reward_model", "target_format")
-    ):
+    columns = "id", "task", "prompt", "images", "label", "reward_model", "target_format"
+    for row in read_rows(view, split, limit, columns):
         images = [resolve_image(entry, view.images) for entry in row["images"] or ()]
-        if damage:
-            images = augmented_files(images, row, damage._replace(seed=f"{damage.seed}:{row['id']}"))
+        if preset:
+            images = augmented_files(images, row, preset._replace(seed=f"{preset.seed}:{row['id']}"))
         options, decoding = profile.processor.get(row["task"], {}), profile.decoding.get(row["task"])
         limit_of_task = decoding.max_new_tokens if decoding else None
-        yield Example(row["id"], Question(row["prompt"], images, row["task"], options, limit_of_task), truth_of(row))
+        yield Example(row["id"], Request(row["prompt"], images, row["task"], options, limit_of_task), truth_of(row))
 
 
 def with_shuffled_images(examples: Iterator[Example]) -> Iterator[Example]:
     """Give each row the last image before it that is not its own, and the first rows the last. Rows may share one."""
 
     def showing(example: Example, images: list[dict[str, Any]]) -> Example:
-        shown = list(islice(cycle(images), len(example.question.images)))
-        return example._replace(question=replace(example.question, images=shown))
+        shown = list(islice(cycle(images), len(example.request.images)))
+        return example._replace(request=replace(example.request, images=shown))
 
     first: list[Example] = []
     current: list[dict[str, Any]] = []
     previous: list[dict[str, Any]] = []
     for example in examples:
-        if (images := example.question.images) and images != current:
+        images = example.request.images
+        if images and images != current:
             previous, current = current, images
         if images and not previous:
             first.append(example)
@@ -67,13 +69,10 @@ def with_shuffled_images(examples: Iterator[Example]) -> Iterator[Example]:
             yield showing(example, previous)
     if not previous:
         raise ConfigError("Images can be shuffled only among two or more. Raise --limit, or use another split.")
-    yield from (showing(example, previous if example.question.images == current else current) for example in first)
+    yield from (showing(example, previous if example.request.images == current else current) for example in first)
 
 
 def _read_batches(file: Path, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
-    try:
-        with pq.ParquetFile(file) as parquet:
-            present = [name for name in columns if name in parquet.schema_arrow.names]
-            yield from parquet.iter_batches(_ROWS_PER_READ, columns=present)
-    except (OSError, pa.ArrowInvalid) as error:
-        raise StoreError(f"{file} cannot be read as Parquet. Build or copy the view again. ({error})") from None
+    with open_parquet(file) as parquet:
+        present = [name for name in columns if name in parquet.schema_arrow.names]
+        yield from parquet.iter_batches(_ROWS_PER_READ, columns=present)

@@ -12,11 +12,11 @@ from pydantic import Field, ValidationError
 from ocr_rewards.evaluation import ScoredAnswer, lacks_markup
 from ocr_schema import ConfigError, StoreError
 from ocr_schema.configs import ClosedModel
-from ocr_schema.disk import hold_lock, write_atomically
+from ocr_schema.disk import hold_lock, replacing, write_atomically
 from ocr_schema.stored import refuse_newer
 from ocr_train.evaluation.examples import Example
-from ocr_train.inference.requests import LOST_MARKUP, UNUSABLE_IMAGE, Answer, Predictor, seed_of
-from ocr_train.inference.tasks import work_through
+from ocr_train.inference.requests import LOST_MARKUP, UNUSABLE_IMAGE, Predictor, Response, seed_of
+from ocr_train.inference.tasks import for_each_concurrently
 
 PREDICTIONS = "predictions.jsonl"
 SCORED = "scored.parquet"
@@ -55,7 +55,7 @@ class Journal:
 
 @contextmanager
 def open_journal(folder: Path, request: dict[str, Any], *, overwrite: bool) -> Iterator[Journal]:
-    """Open the answers that `folder` holds to this very request. Failed ones are forgotten, and so asked again."""
+    """Open the responses that `folder` holds for these settings. Failed ones are dropped, and so requested again."""
     if folder.is_file():
         raise ConfigError(f"--output is a folder for an evaluation's files, and {folder} is a file. Choose another.")
     with hold_lock(folder / ".lock", shared=False, busy_message=f"Another evaluation is writing to {folder}."):
@@ -81,29 +81,25 @@ def _require_same(folder: Path, request: dict[str, Any]) -> None:
         refuse_newer(folder / _REQUEST, earlier["format_version"], ScoredAnswer.FORMAT_VERSION)
     except (FileNotFoundError, ValueError, LookupError, TypeError):
         raise StoreError(f"{folder} holds predictions, but no {_REQUEST} to say of what. {remedy}") from None
-    if changes := [
-        f"{key} was {earlier.get(key)}, not {now}" for key, now in request.items() if earlier.get(key) != now
-    ]:
+    changes = [f"{key} was {earlier.get(key)}, not {now}" for key, now in request.items() if earlier.get(key) != now]
+    if changes:
         raise ConfigError(f"{folder} holds another evaluation: {'; '.join(changes)}. {remedy}")
 
 
 def _keep_answered(path: Path) -> dict[tuple[str, int], int]:
-    offsets, rewritten = {}, path.with_name(f".{path.name}.tmp")
-    try:
-        with path.open("rb") as lines, rewritten.open("wb") as kept:
-            for number, line in enumerate(lines, 1):
-                try:
-                    prediction = Prediction.model_validate_json(line)
-                except ValidationError:
-                    if line.strip() and line.endswith(b"\n"):  # else a kill cut it short
-                        raise StoreError(f"{path}, line {number}, is no prediction. Remove that line.") from None
-                    continue
-                if prediction.error is None and (key := (prediction.id, prediction.sample)) not in offsets:
-                    offsets[key] = kept.tell()
-                    kept.write(line.rstrip() + b"\n")
-        rewritten.replace(path)
-    finally:
-        rewritten.unlink(missing_ok=True)
+    offsets = {}
+    with path.open("rb") as lines, replacing(path) as kept:
+        for number, line in enumerate(lines, 1):
+            try:
+                prediction = Prediction.model_validate_json(line)
+            except ValidationError:
+                if line.strip() and line.endswith(b"\n"):  # else a kill cut it short
+                    raise StoreError(f"{path}, line {number}, is no prediction. Remove that line.") from None
+                continue
+            key = prediction.id, prediction.sample
+            if prediction.error is None and key not in offsets:
+                offsets[key] = kept.tell()
+                kept.write(line.rstrip() + b"\n")
     return offsets
 
 
@@ -117,31 +113,35 @@ class Decoding(ClosedModel):
 
 async def predict(
     predictor: Predictor,
-    asked: Iterable[tuple[Example, int]],
+    wanted: Iterable[tuple[Example, int]],
     decoding: Decoding,
     journal: Journal,
-    on_answer: Callable[[], None],
+    on_response: Callable[[], None],
 ) -> None:
-    """`asked` pairs each row with the number of a sample."""
+    """Request a response for each pair of a row and a sample's number, and add it to the journal."""
 
-    async def ask(one: tuple[Example, int]) -> None:
-        (row_id, question, truth), sample = one
-        answer = await predictor.answer(
+    async def predict_one(one: tuple[Example, int]) -> None:
+        (row_id, request, ground_truth), sample = one
+        response = await predictor.respond(
             replace(
-                question,
-                max_new_tokens=min(decoding.max_new_tokens, question.max_new_tokens or decoding.max_new_tokens),
+                request,
+                max_new_tokens=min(decoding.max_new_tokens, request.max_new_tokens or decoding.max_new_tokens),
                 temperature=decoding.temperature,
                 top_p=decoding.top_p,
                 seed=seed_of(decoding.seed, row_id, sample),
             )
         )
-        if answer.text is not None and not answer.keeps_special_tokens and lacks_markup(answer.text, truth):
-            answer = Answer.failed(LOST_MARKUP)
-        if answer.error and answer.error.startswith(UNUSABLE_IMAGE):
-            answer = Answer.failed(f"{answer.error} Run `ocr-data validate-view`.")
-        text, finish_reason, error, _ = answer
+        if (
+            response.text is not None
+            and not response.keeps_special_tokens
+            and lacks_markup(response.text, ground_truth)
+        ):
+            response = Response.failed(LOST_MARKUP)
+        if response.error and response.error.startswith(UNUSABLE_IMAGE):
+            response = Response.failed(f"{response.error} Run `ocr-data validate-view`.")
+        text, finish_reason, error, _ = response
         journal.add(Prediction(id=row_id, sample=sample, prediction=text, finish_reason=finish_reason, error=error))
-        on_answer()
+        on_response()
 
     async with aclosing(predictor):
-        await work_through(asked, ask, at_once=predictor.slots)
+        await for_each_concurrently(wanted, predict_one, at_once=predictor.slots)

@@ -28,16 +28,15 @@ from ocr_rewards.evaluation import (
 )
 from ocr_schema import ConfigError, StoreError, View, stored_profiles
 from ocr_schema.configs import ClosedModel, did_you_mean
-from ocr_schema.disk import write_atomically
+from ocr_schema.disk import replacing, write_atomically
 from ocr_schema.vocabulary import Augmentation
-from ocr_train.data.augmentation import Damage
+from ocr_train.data.augmentation import SeededPreset
 from ocr_train.data.files import processor_options
 from ocr_train.evaluation.examples import read_examples, read_rows, with_shuffled_images
 from ocr_train.evaluation.predictions import SCORED, SCORES, Decoding, Journal, open_journal, predict
-from ocr_train.export.weights import find_weights
-from ocr_train.inference.requests import Predictor, require_positive
+from ocr_train.inference.models import ModelFinder
+from ocr_train.inference.requests import require_positive
 from ocr_train.inference.tasks import run_to_end
-from ocr_train.installation import require_training_stack
 from ocr_train.settings import Device
 
 _logger = logging.getLogger(__name__)
@@ -46,6 +45,8 @@ _ANSWERS_PER_WRITE = 4096
 
 
 class Evaluation(ClosedModel):
+    """A model's scores on one split of a view: overall, by task and by source."""
+
     format_version: int = 1
     model: str
     server: str | None
@@ -67,7 +68,7 @@ class Evaluation(ClosedModel):
     errors: dict[str, int]
     """The five commonest reasons for which requests failed."""
     error_rates: Breakdown[ErrorRates] | None = None
-    """Of the text and page rows."""
+    """The character and word error rates of the text and page rows."""
     augment: Augmentation | None = None
 
 
@@ -95,14 +96,14 @@ def evaluate(
     overwrite: bool = False,
     on_progress: Callable[[str, int, int], None] = lambda step, done, total: None,
 ) -> Evaluation:
-    """Score a model's answers to a split of a view of any stage.
+    """Score a model's responses to a split of a view of any stage.
 
     `model` is a Hugging Face folder, a Hub id or a reference such as `sft:best`. With `server`, it is the name that the
     server knows, and may be None if there is only one. One sample a row is greedy, and more are drawn at temperature 1.
     With `shuffle_images`, each row is shown another row's image. A model that still scores well is not reading.
-    `augment` damages every image by that preset and `seed`, in the same way for every model.
-    `output_dir` receives the answers as they come, and a second call asks only for those that are missing or failed.
-    `on_progress` gets the step, `Predicting` or `Scoring`, with the answers done and the answers in all.
+    `augment` degrades every image with that preset and `seed`, in the same way for every model.
+    `output_dir` receives the responses as they come, and a second call asks only for those that are missing or failed.
+    `on_progress` gets the step, `Predicting` or `Scoring`, with the responses done and the responses in all.
     """
     require_positive(samples=samples, batch_size=batch_size, concurrency=concurrency, limit=limit)
     if augment not in (None, *get_args(Augmentation)):
@@ -113,36 +114,21 @@ def evaluate(
         opened = View.open(view)
         ids = [row["id"] for row in read_rows(opened, split, limit, ["id"])]
 
-        predictor: Predictor | None = None
-        if server:
-            from ocr_train.inference.servers import Servers
-
-            served = str(model) if model else None
-            predictor = remote = Servers(
-                [server], served, concurrency=concurrency, retries=retries, timeout_seconds=timeout_seconds
-            )
-            name, identity, server = remote.name, remote.identity, remote.url
-        else:
-            name, identity = find_weights(model, "evaluate", trust_remote_code=trust_remote_code)
-            _warn_of_other_profile(Path(name), opened)
-        request = {"model": identity, "view": opened.manifest.fingerprint, "split": split, **dict(decoding)}
+        finder = ModelFinder("evaluate", device, batch_size, trust_remote_code, concurrency, retries, timeout_seconds)
+        found = finder.find(model, server)
+        if not server:
+            _warn_of_other_profile(Path(found.name), opened)
+        request = {"model": found.identity, "view": opened.manifest.fingerprint, "split": split, **dict(decoding)}
         request["shuffled_rows"] = len(ids) if shuffle_images else None
         request["augment"] = augment
         folder = Path(output_dir or held.enter_context(TemporaryDirectory())).absolute()
         journal = held.enter_context(open_journal(folder, request, overwrite=overwrite))
 
         missing = sum((row_id, sample) not in journal for row_id in ids for sample in range(samples))
-        used_device = None
-        if missing and predictor is None:
-            require_training_stack("evaluate")
-            from ocr_train.inference.local_model import LocalModel
-
-            predictor = local = LocalModel(name, device, batch_size=batch_size, trust_remote_code=trust_remote_code)
-            local.check_options(list(processor_options(opened.files(split))[0].values()))
-            used_device = local.device
-        if missing and predictor:
+        predictor = found.load(list(processor_options(opened.files(split))[0].values())) if missing else None
+        if predictor:
             on_progress("Predicting", 0, missing)
-            examples, done = read_examples(opened, split, limit, augment and Damage(augment, str(seed))), count(1)
+            examples, done = read_examples(opened, split, limit, augment and SeededPreset(augment, str(seed))), count(1)
             examples = with_shuffled_images(examples) if shuffle_images else examples
             asked = ((one, n) for one in examples for n in range(samples) if (one.id, n) not in journal)
             run_to_end(
@@ -153,9 +139,9 @@ def evaluate(
         answers = _scored(rows, journal, samples, edits, lambda done: on_progress("Scoring", done, len(ids) * samples))
         sheet, errors = _write_scored(answers, folder / SCORED, opened)
         evaluation = Evaluation(
-            model=name,
-            server=server,
-            device=used_device,
+            model=found.name,
+            server=found.url,
+            device=predictor.device if predictor else None,
             view=opened.manifest.name,
             view_fingerprint=opened.manifest.fingerprint,
             split=split,
@@ -177,7 +163,8 @@ def evaluate(
 def _decoding(samples: int, temperature: float | None, top_p: float, seed: int, max_new_tokens: int) -> Decoding:
     if samples > 1 and temperature == 0:
         raise ConfigError(f"At --temperature 0, all {samples} samples would be the same. Raise it, or leave it out.")
-    temperature = float(samples > 1) if temperature is None else temperature
+    if temperature is None:
+        temperature = 1.0 if samples > 1 else 0.0
     try:
         return Decoding(max_new_tokens=max_new_tokens, temperature=temperature, top_p=top_p, seed=seed)
     except ValidationError as error:
@@ -220,12 +207,10 @@ def _scored(
 def _write_scored(answers: Iterator[ScoredAnswer], path: Path, view: View) -> tuple[ScoreSheet, Counter[str]]:
     sheet, errors = ScoreSheet(), Counter[str]()
     schema = pa.schema(ScoredAnswer.COLUMNS.items(), ScoredAnswer.file_metadata(view.manifest.fingerprint))
-    unfinished = path.with_name(f".{path.name}.tmp")
-    with pq.ParquetWriter(unfinished, schema, compression="zstd") as writer:
+    with replacing(path) as file, pq.ParquetWriter(file, schema, compression="zstd") as writer:
         while batch := list(islice(answers, _ANSWERS_PER_WRITE)):
             writer.write_table(pa.table(ScoredAnswer.as_columns(batch), schema))
             errors.update(answer.error for answer in batch if answer.error)
             for answer in batch:
                 sheet.add(answer)
-    unfinished.replace(path)
     return sheet, errors

@@ -16,7 +16,6 @@ import pyarrow.parquet as pq
 from ocr_schema import ConfigError, View, stored_profiles
 from ocr_schema.profiles import PROFILES_FILE, StoredProfiles
 from ocr_train.data.files import list_parquet_files
-from ocr_train.export.unused_weights import keep_unused_weights
 from ocr_train.models.chat import THINKING_ENDS, THINKING_STARTS, Chat, is_reading
 from ocr_train.models.loading import load_processor
 from ocr_train.models.registry import family_at
@@ -32,6 +31,9 @@ _MODEL_FILES = (
 )
 _DOWNLOADED = ("*.json", "*.jinja", "*.txt", "*.model", "*.tiktoken", "*.py")
 _CONFIGS = ("config.json", "generation_config.json")
+UNUSED_WEIGHTS = "unused_weights.safetensors"
+
+WEIGHTS_INDEX = "model.safetensors.index.json"
 
 
 def keep_base_files(run: AnyRun, views: Iterable[View]) -> None:
@@ -44,7 +46,7 @@ def keep_base_files(run: AnyRun, views: Iterable[View]) -> None:
         keep_unused_weights(local_folder(run.model_path, with_weights=True), staged)
     if _mentions_thinking(staged) and _trains_without_reasoning(run):
         close_thinking(staged, trust_remote_code=run.trust_remote_code)
-    profiles = stored_profiles(staged) | {view.manifest.name: own for view in views if (own := view.profile)}
+    profiles = stored_profiles(staged) | {view.manifest.name: view.profile for view in views if view.profile}
     if profiles:
         (staged / PROFILES_FILE).write_bytes(StoredProfiles(by_view=profiles).to_bytes())
     shutil.rmtree(folder, ignore_errors=True)
@@ -73,12 +75,13 @@ def write_base_files(model: str, overrides: dict[str, Any], target: Path) -> Non
 
 def close_thinking(folder: Path, *, trust_remote_code: bool) -> None:
     """Have the template close the thinking block that it opens, so that a server prompts as training did."""
-    speaker = load_processor(folder, trust_remote_code=trust_remote_code)
-    speaker.chat_template = speaker.chat_template or speaker.tokenizer.chat_template
-    if isinstance(speaker.chat_template, str) and (closing := Chat(speaker).closing_of_thinking()):
+    processor = load_processor(folder, trust_remote_code=trust_remote_code)
+    processor.chat_template = processor.chat_template or processor.tokenizer.chat_template
+    closing = Chat(processor).closing_of_thinking() if isinstance(processor.chat_template, str) else ""
+    if closing:
         unless_asked = "{% if add_generation_prompt and enable_thinking is not defined %}"
         written = f"{{{{ {json.dumps(closing)} }}}}"
-        _write_template(folder, speaker.chat_template.removesuffix("\n") + unless_asked + written + "{% endif %}")
+        _write_template(folder, processor.chat_template.removesuffix("\n") + unless_asked + written + "{% endif %}")
 
 
 def _mentions_thinking(folder: Path) -> bool:
@@ -87,7 +90,7 @@ def _mentions_thinking(folder: Path) -> bool:
 
 
 def _trains_without_reasoning(run: AnyRun) -> bool:
-    """In GRPO, one task that reads is enough. Otherwise the first row stands for all."""
+    """In GRPO, this holds if any task is transcription. In SFT and DPO, the first row decides."""
     if not run.uses_our_dataset or any(value is True for key, value in run.overridden.items() if "thinking" in key):
         return False
     files = list_parquet_files(run.train_files)
@@ -112,7 +115,8 @@ def _own_code(files: Iterable[Path]) -> set[Path]:
         classes = re.search(r'"auto_map"\s*:\s*[{[][^}]*', file.read_text(encoding="utf-8"))
         waiting += [file.with_name(f"{name}.py") for name in re.findall(r'"(\w+)\.\w+"', classes[0] if classes else "")]
     while waiting:
-        if (module := waiting.pop()).is_file() and module not in found:
+        module = waiting.pop()
+        if module.is_file() and module not in found:
             found.add(module)
             imported = re.findall(r"^\s*from \.(\w+) import", module.read_text(encoding="utf-8"), re.MULTILINE)
             waiting += [module.with_name(f"{name}.py") for name in imported]
@@ -141,7 +145,8 @@ def model_overrides(overridden: dict[str, Any]) -> dict[str, Any]:
     """Nest the overrides that lie under the model's key."""
     nested: dict[str, Any] = {}
     for key, value in overridden.items():
-        if (path := key.removeprefix("actor_rollout_ref.")).startswith("model."):
+        path = key.removeprefix("actor_rollout_ref.")
+        if path.startswith("model."):
             for name in reversed(path.split(".")[1:]):
                 value = {name: value}
             nested = _merged(nested, value)
@@ -149,9 +154,38 @@ def model_overrides(overridden: dict[str, Any]) -> dict[str, Any]:
 
 
 def _merged(values: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-    def merge(key: str, change: Any) -> Any:
-        return (
-            _merged(values[key], change) if isinstance(change, dict) and isinstance(values.get(key), dict) else change
-        )
+    merged = dict(values)
+    for key, change in changes.items():
+        is_nested = isinstance(change, dict) and isinstance(values.get(key), dict)
+        merged[key] = _merged(values[key], change) if is_nested else change
+    return merged
 
-    return values | {key: merge(key, change) for key, change in changes.items()}
+
+def keep_unused_weights(model: Path, target: Path) -> None:
+    """Keep the weights that transformers does not load, such as a head for speculative decoding, for other tools."""
+    from safetensors import safe_open
+    from safetensors.torch import save_file
+
+    patterns, unused = family_at(model).unused_weights, dict[str, Any]()
+    for file in model.glob("model*.safetensors"):
+        with safe_open(file, "pt") as weights:
+            names = weights.keys()
+            unused |= {
+                name: weights.get_tensor(name) for name in names if any(re.search(one, name) for one in patterns)
+            }
+    if unused:
+        save_file(unused, target / UNUSED_WEIGHTS, {"format": "pt"})
+
+
+def add_weights(file: Path, export: Path) -> None:
+    """Write them into the export's last file."""
+    from safetensors.torch import load_file, save_file
+
+    last, unused = max(export.glob("model*.safetensors")), load_file(file)
+    staged = last.with_suffix(".new")
+    save_file(unused | load_file(last), staged, {"format": "pt"})
+    staged.replace(last)
+    if (export / WEIGHTS_INDEX).is_file():
+        index = json.loads((export / WEIGHTS_INDEX).read_bytes())
+        index["weight_map"] = dict.fromkeys(unused, last.name) | index["weight_map"]
+        (export / WEIGHTS_INDEX).write_text(json.dumps(index, indent=2), encoding="utf-8")

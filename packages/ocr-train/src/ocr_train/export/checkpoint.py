@@ -14,7 +14,7 @@ from ocr_ckpt import Checkpoint, find_checkpoint, is_reference, record_export
 from ocr_schema import OcrError
 from ocr_train.export.base_files import BASE_FILES, model_overrides, write_base_files
 from ocr_train.export.staging import staged_model_folder
-from ocr_train.installation import require_training_stack
+from ocr_train.installation import require_verl
 from ocr_train.launch.history import needs_export
 from ocr_train.launch.record import RunRecord
 from ocr_train.models.loading import TIE_FLAG, hides_tie_flag
@@ -50,7 +50,7 @@ def export_model(
         raise OcrError(f"{output_dir} is inside the checkpoint, which VERL may rotate away. Choose another folder.")
     if checkpoint.folder.resolve().is_relative_to(output_dir.resolve()):
         raise OcrError(f"{output_dir} holds the checkpoint, which an export would replace. Choose another folder.")
-    require_training_stack("export")
+    require_verl("export")
     with staged_model_folder(output_dir, overwrite=overwrite) as folder, TemporaryDirectory() as base_files:
         _gather_base_files(checkpoint.folder.parent, Path(base_files))
         saved = config_values(checkpoint.weights_folder / "huggingface")
@@ -65,14 +65,8 @@ def export_model(
     return checkpoint
 
 
-def model_folder_for(model: str | Path, *, trust_remote_code: bool = False) -> Path:
-    """Return a folder as it is, or that of a reference's step, which is exported into its run if it has none."""
-    if not is_reference(model):
-        return Path(model)
-    return folder_of(ocr_ckpt.resolve(model), trust_remote_code=trust_remote_code)
-
-
-def folder_of(step: ocr_ckpt.RecordedCheckpoint, *, trust_remote_code: bool) -> Path:
+def model_folder_of(step: ocr_ckpt.RecordedCheckpoint, *, trust_remote_code: bool) -> Path:
+    """Return the step's Hugging Face folder. If it has none, it is first exported into its run's folder."""
     if not needs_export(step):
         return ocr_ckpt.resolve_model(step.folder)
     folder = step.default_export_folder
@@ -107,8 +101,9 @@ def _gather_base_files(run_folder: Path, target: Path) -> None:
 
 
 def _merge(checkpoint: Checkpoint, folder: Path, base_files: str, trust_remote_code: bool) -> None:
-    command = [sys.executable, "-m", "ocr_train.verl_ext.merger", str(checkpoint.weights_folder), str(folder)]
-    command += [base_files] + ["--trust-remote-code"] * trust_remote_code
+    arguments = [str(checkpoint.weights_folder), str(folder), base_files]
+    flags = ["--trust-remote-code"] if trust_remote_code else []
+    command = [sys.executable, "-m", "ocr_train.verl_ext.merger", *arguments, *flags]
     merger = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", check=False)
     if merger.returncode and "trust_remote_code" in merger.stderr.rpartition("Error: ")[2]:
         raise OcrError(

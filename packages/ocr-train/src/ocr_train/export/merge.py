@@ -12,16 +12,15 @@ from typing import Any, NamedTuple
 from ocr_ckpt import CheckpointRecord, record_merge
 from ocr_schema import ConfigError, StoreError, stored_profiles
 from ocr_schema.profiles import PROFILES_FILE, StoredProfiles
-from ocr_train.export.base_files import local_folder, model_files
+from ocr_train.export.base_files import WEIGHTS_INDEX, local_folder, model_files
 from ocr_train.export.staging import staged_model_folder
 from ocr_train.export.weights import find_weights
-from ocr_train.installation import require_training_stack
+from ocr_train.installation import require_transformers
 
 _logger = logging.getLogger(__name__)
 
 _FLOATS = {"BF16": "bfloat16", "F16": "float16", "F32": "float32", "F64": "float64"}
 _VALUES_AT_ONCE = 2**22
-_INDEX = "model.safetensors.index.json"
 
 
 class _Tensor(NamedTuple):
@@ -52,7 +51,7 @@ def merge_models(
     a sum of 1. All but the weights is the first model's. `on_progress` follows the tensors.
     """
     shares = _shares(len(models), weights)
-    require_training_stack("merge")
+    require_transformers("merge")
     names = [find_weights(model, "merge", trust_remote_code=trust_remote_code).name for model in models]
     folders = [local_folder(name, with_weights=True) for name in names]
     if any(folder.resolve().is_relative_to(Path(output_dir).resolve()) for folder in folders):
@@ -61,7 +60,7 @@ def merge_models(
     for folder, tensors in zip(folders[1:], parents[1:], strict=True):
         _require_alike(folders[0], parents[0], folder, tensors)
     with staged_model_folder(Path(output_dir), overwrite=overwrite) as staged:
-        others = [*folders[0].glob("*.py"), *folders[0].glob("*.tiktoken"), *folders[0].glob(_INDEX)]
+        others = [*folders[0].glob("*.py"), *folders[0].glob("*.tiktoken"), *folders[0].glob(WEIGHTS_INDEX)]
         # The copies have the right headers, and each tensor is written over its place in them.
         for file in {*model_files(folders[0]), *others, *(tensor.file for tensor in parents[0].values())}:
             shutil.copyfile(file, staged / file.name)
@@ -87,7 +86,11 @@ def _tensors_in(folder: Path) -> dict[str, _Tensor]:
 
     try:
         is_whole = (folder / "model.safetensors").exists()  # which transformers takes first too
-        names = ["model.safetensors"] if is_whole else json.loads((folder / _INDEX).read_bytes())["weight_map"].values()
+        names = (
+            ["model.safetensors"]
+            if is_whole
+            else json.loads((folder / WEIGHTS_INDEX).read_bytes())["weight_map"].values()
+        )
         tensors = {}
         for path in (folder / name for name in sorted({Path(name).name for name in names})):
             with safe_open(path, "np"), path.open("rb") as file:  # the first refuses a damaged file
@@ -109,7 +112,8 @@ def _require_alike(first: Path, expected: dict[str, _Tensor], folder: Path, tens
                 f"{name} is {shapes[0]} in {first}, and {shapes[1]} in {folder}. Merge models of one base."
             )
     for file in model_files(first):
-        if file.name != PROFILES_FILE and (other := folder / file.name).exists() and not filecmp.cmp(file, other):
+        other = folder / file.name
+        if file.name != PROFILES_FILE and other.exists() and not filecmp.cmp(file, other):
             _logger.warning("%s differs from %s, which the merged model gets.", other, file)
 
 
@@ -131,7 +135,8 @@ def _write_mean(name: str, tensors: Sequence[_Tensor], shares: Sequence[float], 
 
     with target.open("r+b") as file:
         file.seek(first.start)
-        for start in range(0, total := math.prod(first.shape), _VALUES_AT_ONCE):
+        total = math.prod(first.shape)
+        for start in range(0, total, _VALUES_AT_ONCE):
             count = min(_VALUES_AT_ONCE, total - start)
             mean: Any = sum(share * values(one, start, count) for one, share in zip(tensors, shares, strict=True))
             file.write(mean.to(getattr(torch, _FLOATS[first.dtype])).view(torch.uint8).numpy())

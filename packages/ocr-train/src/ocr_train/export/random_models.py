@@ -5,9 +5,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from ocr_schema import ConfigError
 from ocr_train.export.base_files import write_base_files
 from ocr_train.export.staging import staged_model_folder
-from ocr_train.installation import require_training_stack
+from ocr_train.installation import require_transformers
 from ocr_train.models import DEFAULT_TINY_FAMILY
 from ocr_train.models.family import Family, TinyModel
 from ocr_train.models.loading import auto_class, load_config
@@ -28,8 +29,10 @@ def write_tiny_model(
     It has one token for each byte, and nothing is downloaded. With `text_only` it has no vision tower.
     """
     chosen = family_named(family)
-    require_training_stack("tiny-model")
+    require_transformers("tiny-model")
     tiny = chosen.tiny_model(text_only=text_only)
+    if text_only and hasattr(tiny.config, "vision_config"):
+        raise ConfigError("This family has no model without a vision tower. Leave out --text-only or --family.")
     with staged_model_folder(output_dir, overwrite=overwrite) as folder:
         return save_tiny_model(chosen, tiny, folder, seed)
 
@@ -64,7 +67,8 @@ def _with_old_rope_keys(config: dict[str, Any]) -> dict[str, Any]:
     text = config.get("text_config", config)
     if rope := text.get("rope_parameters"):
         text["rope_theta"] = rope["rope_theta"]
-        text |= {"rope_scaling": rope} if "mrope_section" in rope else {}
+        if "mrope_section" in rope:
+            text["rope_scaling"] = rope
     return config
 
 

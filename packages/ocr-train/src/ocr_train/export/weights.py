@@ -5,9 +5,10 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
+from ocr_ckpt import is_reference, resolve
 from ocr_schema import ConfigError
-from ocr_train.export.checkpoint import model_folder_for
-from ocr_train.installation import require_training_stack
+from ocr_train.export.checkpoint import model_folder_of
+from ocr_train.installation import require_transformers
 
 _HUB_ID = re.compile(r"[A-Za-z0-9][\w.-]*/[\w.-]+")
 
@@ -21,14 +22,16 @@ class Weights(NamedTuple):
 def find_weights(model: str | Path | None, command: str, *, trust_remote_code: bool) -> Weights:
     if not model:
         raise ConfigError("Name a model: a folder with --model-path, or an OpenAI-compatible server with --server.")
-    folder = model_folder_for(model, trust_remote_code=trust_remote_code).expanduser()
+    folder = Path(model).expanduser()
+    if is_reference(model):
+        folder = model_folder_of(resolve(model), trust_remote_code=trust_remote_code)
     if (folder / "config.json").is_file():
         files = [file for file in sorted(folder.iterdir()) if file.suffix in (".safetensors", ".bin", ".jinja")]
         files += sorted(folder.glob("*config.json"))
         stamps = ", ".join(f"({file.name!r}, {file.stat().st_size}, {file.stat().st_mtime_ns})" for file in files)
         return Weights(str(folder.absolute()), f"weights {hashlib.sha256(f'[{stamps}]'.encode()).hexdigest()[:16]}")
     if _HUB_ID.fullmatch(str(model)) and not folder.parent.exists():
-        require_training_stack(command)
+        require_transformers(command)
         return Weights(str(model), f"{model}@{_commit_of(str(model))}")
     raise ConfigError(f"{folder} has no config.json. `ocr-train export` makes a model folder from a checkpoint.")
 

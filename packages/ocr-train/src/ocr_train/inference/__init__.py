@@ -1,1 +1,1 @@
-"""Ask a model, from its folder or through servers. `parse` and `evaluate` both do it here."""
+"""Get responses from a model, in its folder or behind servers, for `parse` and `evaluate`."""

@@ -1,4 +1,4 @@
-"""Answers from a model folder, to prompts that are prepared exactly as in training."""
+"""Responses from a model folder, to prompts that are prepared exactly as in training."""
 
 import asyncio
 import math
@@ -19,12 +19,12 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from ocr_schema import ConfigError, SampleError, StoreError
 from ocr_schema.profiles import Penalties
 from ocr_train.gc_tuning import collect_garbage_as_usual
-from ocr_train.inference.requests import UNUSABLE_IMAGE, Answer, Question
+from ocr_train.inference.requests import UNUSABLE_IMAGE, Request, Response
 from ocr_train.models.chat import Chat
 from ocr_train.models.family import ImageShape, Options, option_errors
 from ocr_train.models.loading import auto_class, load_processor, load_weights
 from ocr_train.models.registry import family_of_processor
-from ocr_train.models.responses import decode_answer, stop_ids
+from ocr_train.models.responses import decode_response, stop_ids
 
 # Not cuDNN's, which compiles a plan for each new length, and so for each new token.
 _CUDA_ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
@@ -46,15 +46,15 @@ class LocalModel:
         samples_alone: bool = False,
         trust_remote_code: bool = False,
     ) -> None:
-        """A batch has one seed. With `samples_alone`, a sampled answer does not depend on what else is asked."""
+        """A batch has one seed. With `samples_alone`, a sampled response does not depend on what else is asked."""
         self.slots, self._samples_alone, self._is_closed = batch_size, samples_alone, False
-        self._waiting: list[tuple[Question, asyncio.Future[Answer]]] = []
+        self._waiting: list[tuple[Request, asyncio.Future[Response]]] = []
         self._runner: asyncio.Task[None] | None = None
         accelerator = torch.accelerator.current_accelerator(check_available=True)
         available = accelerator.type if accelerator else "cpu"
         if device not in (None, "cpu", available):
             raise ConfigError(f"torch finds no {device} device here. Leave --device out to use the {available}.")
-        self.device = device or available
+        self.device: str | None = device or available
         try:
             self._processor = load_processor(model, trust_remote_code=trust_remote_code)
             self._model = load_weights(
@@ -85,70 +85,71 @@ class LocalModel:
         )
 
     def check_options(self, options: Sequence[Options]) -> None:
-        if self._has_vision and (
-            problems := option_errors(self._family, self._processor, options, shares_passes=False)
-        ):
+        if not self._has_vision:
+            return
+        if problems := option_errors(self._family, self._processor, options, shares_passes=False):
             raise ConfigError(problems[0])
 
-    def encode(self, questions: Sequence[Question]) -> Any:
+    def encode(self, requests: Sequence[Request]) -> Any:
         """Return the model's inputs for these prompts, padded on the left. They must share their processor options."""
-        if not self._has_vision and any(question.images for question in questions):
+        if not self._has_vision and any(request.images for request in requests):
             raise ConfigError("This model reads no images, and it is given some. Use a vision-language model.")
-        chats = [one.messages(repeat({"type": "image"})) if self._has_vision else one.prompt for one in questions]
+        chats = [one.messages(repeat({"type": "image"})) if self._has_vision else one.prompt for one in requests]
         try:
-            texts = [self._chat.prompt(chat, one.task) for chat, one in zip(chats, questions, strict=True)]
+            texts = [self._chat.prompt(chat, one.task) for chat, one in zip(chats, requests, strict=True)]
         except ValueError as error:
             raise _UnusableRowError(f"The prompt cannot be used: {error}.") from None
-        images = [[self._open(entry, one.processor_options) for entry in one.images] for one in questions]
-        options = {"images": images, **questions[0].processor_options} if any(images) else {}
+        images = [[self._open(entry, one.processor_options) for entry in one.images] for one in requests]
+        options = {"images": images, **requests[0].processor_options} if any(images) else {}
         return self._processor(text=texts, padding=True, add_special_tokens=False, return_tensors="pt", **options)
 
-    async def answer(self, question: Question) -> Answer:
-        self._waiting.append(asked := (question, asyncio.Future[Answer]()))
+    async def respond(self, request: Request) -> Response:
+        future = asyncio.Future[Response]()
+        self._waiting.append((request, future))
         if self._runner is None or self._runner.done():
-            self._runner = asyncio.create_task(self._answer_all())
-        return await asked[1]
+            self._runner = asyncio.create_task(self._respond_to_all())
+        return await future
 
     async def aclose(self) -> None:
         self._is_closed = True
         if self._runner:
             self._runner.cancel()
 
-    def answers(self, batch: Sequence[Question]) -> list[Answer]:
-        """They must be of one `_kind`. One bad image or one huge page fails alone, and not with its batch."""
+    def respond_to_batch(self, batch: Sequence[Request]) -> list[Response]:
+        """Generate for requests of one `_kind`. A bad image or a huge page fails alone, and not with its batch."""
         try:
             return self._generate(batch)
         except (_UnusableRowError, torch.OutOfMemoryError) as error:
             cause = str(error).partition("\n")[0]
         if len(batch) == 1:
-            return [Answer.failed(cause)]
-        return self.answers(batch[: len(batch) // 2]) + self.answers(batch[len(batch) // 2 :])
+            return [Response.failed(cause)]
+        return self.respond_to_batch(batch[: len(batch) // 2]) + self.respond_to_batch(batch[len(batch) // 2 :])
 
-    async def _answer_all(self) -> None:
+    async def _respond_to_all(self) -> None:
         while self._waiting:
             kind = self._kind(self._waiting[0][0])
-            places = list(
-                islice((at for at, one in enumerate(self._waiting) if self._kind(one[0]) == kind), self.slots)
-            )
-            questions, futures = zip(*[self._waiting.pop(at) for at in reversed(places)][::-1], strict=True)
+            alike = (at for at, (request, _) in enumerate(self._waiting) if self._kind(request) == kind)
+            places = list(islice(alike, self.slots))
+            requests, futures = zip(*(self._waiting[at] for at in places), strict=True)
+            self._waiting = [one for at, one in enumerate(self._waiting) if at not in places]
             try:
-                answers = await asyncio.to_thread(self.answers, questions)
+                responses = await asyncio.to_thread(self.respond_to_batch, requests)
             except Exception as error:  # noqa: BLE001 (one caller raises it, which ends the others)
                 if not futures[0].done():
                     futures[0].set_exception(error)
                 return
-            for future, answer in zip(futures, answers, strict=True):
+            for future, response in zip(futures, responses, strict=True):
                 if not future.done():
-                    future.set_result(answer)
-            await asyncio.sleep(0)  # those who got an answer ask again, and so the next batch is full
+                    future.set_result(response)
+            await asyncio.sleep(0)  # those who got a response ask again, and so the next batch is full
 
-    def _kind(self, one: Question) -> tuple[object, ...]:
-        """Not every processor takes rows with and without images together."""
+    def _kind(self, one: Request) -> tuple[object, ...]:
+        """Return what a batch must share. Not every processor takes rows with and without images together."""
         seed = one.seed if one.temperature and self._samples_alone else None
         decoding = one.max_new_tokens, one.temperature, one.top_p, one.penalties, seed
         return bool(one.images), one.processor_options, decoding
 
-    def _generate(self, batch: Sequence[Question]) -> list[Answer]:
+    def _generate(self, batch: Sequence[Request]) -> list[Response]:
         if self.device != "cpu":
             torch.accelerator.set_device_index(self._model.device.index)  # Ascend needs it in each thread
         first, inputs = batch[0], self.encode(batch).to(self.device)
@@ -167,13 +168,13 @@ class LocalModel:
                 **inputs,
                 **options,
                 max_new_tokens=first.max_new_tokens or int(max(1, min(_MAX_NEW_TOKENS, context - length))),
-                stopping_criteria=[lambda *_, **__: self._is_closed],  # or Ctrl-C would wait for the whole answer
+                stopping_criteria=[lambda *_, **__: self._is_closed],  # or Ctrl-C would wait for the whole response
             )
-        answers = []
+        responses = []
         for ids in sequences[:, length:].tolist():
             end = next((at for at, token in enumerate(ids) if token in self._ends), None)
-            answers.append(Answer(decode_answer(self._tokenizer, ids[:end]), "length" if end is None else "stop"))
-        return answers
+            responses.append(Response(decode_response(self._tokenizer, ids[:end]), "length" if end is None else "stop"))
+        return responses
 
     def _open(self, entry: dict[str, Any], options: Options) -> Image.Image:
         try:
@@ -185,7 +186,7 @@ class LocalModel:
 
 
 def _penalised(penalties: Penalties, prompt_length: int, ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
-    """As a server does it. transformers has neither penalty."""
-    answer = ids[:, prompt_length:]
-    counts = torch.zeros_like(scores).scatter_add_(1, answer, torch.ones_like(answer, dtype=scores.dtype))
-    return scores - penalties.frequency_penalty * counts - penalties.presence_penalty * (counts > 0)
+    """Apply the frequency and presence penalties as a server does. transformers has neither."""
+    response = ids[:, prompt_length:]
+    counts = torch.zeros_like(scores).scatter_add_(1, response, torch.ones_like(response, dtype=scores.dtype))
+    return scores - penalties.frequency_penalty * counts - penalties.presence_penalty * counts.clamp(max=1)

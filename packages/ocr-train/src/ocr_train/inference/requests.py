@@ -1,4 +1,4 @@
-"""What is asked of a model and what comes back, whether it runs here or behind a server."""
+"""A request to a model and its response, whether the model runs here or behind a server."""
 
 import re
 from collections.abc import Iterable
@@ -10,11 +10,11 @@ from ocr_schema import ConfigError
 from ocr_schema.profiles import Penalties
 
 UNUSABLE_IMAGE = "The image cannot be used"
-LOST_MARKUP = "The server dropped the special tokens that this answer is written in. Use vLLM, or --model-path."
+LOST_MARKUP = "The server dropped the special tokens that this response is written in. Use vLLM, or --model-path."
 
 
 @dataclass(frozen=True)
-class Question:
+class Request:
     prompt: list[dict[str, str]]
     images: list[dict[str, Any]]
     task: str | None = None
@@ -37,7 +37,7 @@ class Question:
         return [{"role": message["role"], "content": parts(message["content"])} for message in self.prompt]
 
 
-class Answer(NamedTuple):
+class Response(NamedTuple):
     text: str | None
     finish_reason: str | None = None
     error: str | None = None
@@ -50,17 +50,18 @@ class Answer(NamedTuple):
 
 
 class Predictor(Protocol):
-    @property
-    def slots(self) -> int:
-        """How many questions it works on at once. More may wait."""
+    slots: int
+    """How many requests it works on at once. More may wait."""
+    device: str | None
+    """None for servers."""
 
-    async def answer(self, question: Question) -> Answer: ...
+    async def respond(self, request: Request) -> Response: ...
 
     async def aclose(self) -> None: ...
 
 
 def seed_of(*parts: object) -> int:
-    """Each answer has its own, so that samples differ, and a resumed run draws no seed twice."""
+    """Derive a response's own seed, so that samples differ, and a resumed run draws no seed twice."""
     return int.from_bytes(sha256(":".join(map(str, parts)).encode()).digest()[:4]) >> 1
 
 

@@ -1,10 +1,9 @@
-"""Answers from one OpenAI-compatible server."""
+"""Responses from one OpenAI-compatible server."""
 
 import asyncio
 import json
 import logging
 import os
-import random
 from functools import cached_property
 from typing import Any, NamedTuple
 from urllib.request import getproxies, proxy_bypass
@@ -15,8 +14,8 @@ import tenacity
 from PIL import Image
 
 from ocr_schema import ConfigError, OcrError, SampleError
-from ocr_train.inference.chat_api import answer_in, dialects, request_for
-from ocr_train.inference.requests import UNUSABLE_IMAGE, Answer, Question
+from ocr_train.inference.chat_api import dialects, request_for, response_in
+from ocr_train.inference.requests import UNUSABLE_IMAGE, Request, Response
 
 _logger = logging.getLogger(__name__)
 
@@ -81,35 +80,35 @@ class Server:
         if not model and len(listed) != 1:
             raise ConfigError(f"{self.url} lists the models: {', '.join(listed) or '(none)'}. Name one with --model.")
         name = model or next(iter(listed))
-        return name, f"{name} on a server" + (f", from {root}" if (root := listed.get(name)) else "")
+        return name, f"{name} on a server, from {listed[name]}" if listed.get(name) else f"{name} on a server"
 
-    async def answer(self, model: str, question: Question) -> Answer:
+    async def respond(self, model: str, request: Request) -> Response:
         """Raises `OutageError` once the retries are used up."""
         try:
-            if all("bytes" in image for image in question.images):
-                request = request_for(model, question)
+            if all("bytes" in image for image in request.images):
+                body = request_for(model, request)
             else:
-                request = await asyncio.to_thread(request_for, model, question)
+                body = await asyncio.to_thread(request_for, model, request)
         except (OSError, SampleError, Image.DecompressionBombError) as error:
-            return Answer.failed(f"{UNUSABLE_IMAGE}: {str(error).rstrip('.')}.")
-        reply, dialect = await self._complete(request, dialects(question))
+            return Response.failed(f"{UNUSABLE_IMAGE}: {str(error).rstrip('.')}.")
+        reply, dialect = await self._complete(body, dialects(request))
         if reply.status >= 300:
-            return Answer.failed(str(reply))
-        if dialect and question.images and question.processor_options:
-            return Answer.failed(_NO_OPTIONS)
-        answer = answer_in(reply.text) or Answer.failed(f"The reply is no chat completion. {reply}")
-        return answer._replace(keeps_special_tokens=not dialect)
+            return Response.failed(str(reply))
+        if dialect and request.images and request.processor_options:
+            return Response.failed(_NO_OPTIONS)
+        response = response_in(reply.text) or Response.failed(f"The reply is no chat completion. {reply}")
+        return response._replace(keeps_special_tokens=not dialect)
 
-    async def _complete(self, request: dict[str, Any], extras: list[dict[str, Any]]) -> tuple[_Reply, int]:
+    async def _complete(self, body: dict[str, Any], extras: list[dict[str, Any]]) -> tuple[_Reply, int]:
         """Return the reply in the first dialect that is not refused, and the number of that dialect."""
         for dialect in range(self._dialect, len(extras)):
-            reply = await self._send("POST", "chat/completions", json.dumps(request | extras[dialect]).encode())
+            reply = await self._send("POST", "chat/completions", json.dumps(body | extras[dialect]).encode())
             if reply.status not in (400, 422) or not any(key in reply.text for key in extras[dialect]):
                 break
         # A refusal of one row may quote the whole request, so only a success shows that the dialect was at fault.
         if reply.status < 300 and dialect > self._dialect:
             if not self._dialect:
-                _logger.warning("%s cannot keep special tokens. Answers that need them count as failed.", self.url)
+                _logger.warning("%s cannot keep special tokens. Responses that need them count as failed.", self.url)
             self._dialect = dialect
         return reply, dialect
 
@@ -131,9 +130,9 @@ class Server:
                 asyncio.timeout(self._timeout_seconds),
                 self._session.request(
                     method, f"{self._address}/{path}", data=body, proxy=self._proxy, allow_redirects=False
-                ) as response,
+                ) as http_response,
             ):
-                reply = _Reply(response.status, await _text_of(response))
+                reply = _Reply(http_response.status, await _text_of(http_response))
         except aiohttp.ClientError as error:
             raise OutageError(f"{type(error).__name__}: {error}") from None
         except TimeoutError:
@@ -144,13 +143,13 @@ class Server:
             remedy = "Set OPENAI_API_KEY" if reply.status in (401, 403) else "Check --server and --model"
             raise ConfigError(f"{self.url}/{path} answered {reply}\n{remedy}.")
         if reply.status >= 500 or reply.status in _RETRIED:
-            raise OutageError(str(reply), response.headers.get("Retry-After", ""))
+            raise OutageError(str(reply), http_response.headers.get("Retry-After", ""))
         return reply
 
 
-async def _text_of(response: aiohttp.ClientResponse) -> str:
+async def _text_of(http_response: aiohttp.ClientResponse) -> str:
     content = bytearray()
-    async for piece in response.content.iter_any():
+    async for piece in http_response.content.iter_any():
         content += piece
         if len(content) > _MAX_REPLY_MIB * 2**20:
             raise OutageError(f"The reply is over the limit of {_MAX_REPLY_MIB} MiB")
@@ -159,8 +158,8 @@ async def _text_of(response: aiohttp.ClientResponse) -> str:
 
 def _pause(state: tenacity.RetryCallState) -> float:
     asked = getattr(state.outcome and state.outcome.exception(), "retry_after", "")
-    growing = _FIRST_WAIT_SECONDS * 2.0 ** min(state.attempt_number - 1, 10) * random.uniform(0.5, 1.5)
-    return min(float(asked) if asked.isdecimal() else growing, _MAX_WAIT_SECONDS)
+    growing = tenacity.wait_exponential_jitter(_FIRST_WAIT_SECONDS, _MAX_WAIT_SECONDS, jitter=_FIRST_WAIT_SECONDS)
+    return min(float(asked), _MAX_WAIT_SECONDS) if asked.isdecimal() else growing(state)
 
 
 def _base_address(url: str) -> httpx.URL:

@@ -1,4 +1,4 @@
-"""Share questions among the servers of one model, and go on without one that fails."""
+"""Share requests among the servers of one model, and go on without one that fails."""
 
 import asyncio
 import logging
@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ocr_schema import ConfigError, OcrError
-from ocr_train.inference.requests import Answer, Question
+from ocr_train.inference.requests import Request, Response
 from ocr_train.inference.server import OutageError, Server
 from ocr_train.inference.tasks import all_of, run_to_end
 
@@ -19,15 +19,17 @@ _MAX_OUTAGES_IN_A_ROW = 16
 class _Queue:
     server: Server
     slots: asyncio.Semaphore
-    questions: int = 0
+    requests: int = 0
     outages_in_a_row: int = 0
 
 
 class Servers:
+    device: str | None = None
+
     def __init__(
         self, urls: Sequence[str], model: str | None, *, concurrency: int, retries: int, timeout_seconds: float
     ) -> None:
-        """Asks each for its model at once. `concurrency` is that of each."""
+        """Find out which model the servers have. `concurrency` is the number of open requests at each."""
         servers = [Server(url, retries=retries, timeout_seconds=timeout_seconds) for url in urls]
         (self.name, self.identity), *others = run_to_end(all_of(one.identify(model) for one in servers))
         for server, (_, identity) in zip(servers[1:], others, strict=True):
@@ -44,22 +46,24 @@ class Servers:
         for queue in self._queues:
             await queue.server.close()
 
-    async def answer(self, question: Question) -> Answer:
+    async def respond(self, request: Request) -> Response:
         tried, cause = [], "No server answers."
         while untried := [queue for queue in self._working if queue not in tried]:
-            tried.append(queue := min(untried, key=lambda queue: queue.questions))
-            queue.questions += 1
+            queue = min(untried, key=lambda queue: queue.requests)
+            tried.append(queue)
+            queue.requests += 1
             try:
                 async with queue.slots:
                     if queue in self._working:
-                        answer = await queue.server.answer(self.name, question)
+                        response = await queue.server.respond(self.name, request)
                         queue.outages_in_a_row = 0
-                        return answer
+                        return response
             except OutageError as outage:
-                self._count_outage(queue, cause := str(outage))
+                cause = str(outage)
+                self._count_outage(queue, cause)
             finally:
-                queue.questions -= 1
-        return Answer.failed(cause)
+                queue.requests -= 1
+        return Response.failed(cause)
 
     def _count_outage(self, queue: _Queue, cause: str) -> None:
         queue.outages_in_a_row += 1

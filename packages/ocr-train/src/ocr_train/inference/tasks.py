@@ -33,7 +33,9 @@ async def all_of(works: Iterable[Coroutine[Any, Any, _Result]]) -> list[_Result]
     return [task.result() for task in tasks]
 
 
-async def work_through(items: Iterable[_Item], work: Callable[[_Item], Awaitable[None]], *, at_once: int) -> None:
+async def for_each_concurrently(
+    items: Iterable[_Item], work: Callable[[_Item], Awaitable[None]], *, at_once: int
+) -> None:
     """Take each item only when there is room for it, so that memory does not grow with their number."""
     waiting = iter(items)
 

@@ -73,10 +73,11 @@ def cause_of_death(log: Path) -> str | None:
     lacks_rollouts = any(_NO_ROLLOUT.search(text) for failure in own[:1] for text in failure.exceptions)
     # VERL goes on after a failed rollout, so that is the cause only when a batch had no other.
     workers = [one for one in failures if one.in_worker and (lacks_rollouts or not one.is_of_one_rollout)]
+    candidates = workers if lacks_rollouts else [*own, *workers]
+    causes = next((failure.causes for failure in candidates if failure.causes), [])
     if lacks_rollouts:
-        causes = next((failure.causes for failure in workers if failure.causes), [])
-        return f"Every rollout of a batch failed{f', first with {_chain(causes)}' if causes else '.'}"
-    if causes := next((failure.causes for failure in [*own, *workers] if failure.causes), []):
+        return "Every rollout of a batch failed" + (f", first with {_chain(causes)}" if causes else ".")
+    if causes:
         return _chain(causes)
     return _chain(own[0].exceptions[-1:]) if own else None
 
@@ -98,22 +99,24 @@ def _since_last_step(lines: Iterable[str]) -> list[_Failure]:
     streams: defaultdict[tuple[str, str], _Stream] = defaultdict(_Stream)
     for line in lines:
         prefix = _PREFIX.match(line)
-        if not prefix or prefix["level"] in ("WARNING", "INFO") or not (text := line[prefix.end() :].rstrip()):
+        text = line[prefix.end() :].rstrip() if prefix else ""
+        if not prefix or not text or prefix["level"] in ("WARNING", "INFO"):
             continue
         stream, in_worker = streams[prefix["process"].strip(), (prefix["rank"] or "").strip()], bool(prefix["process"])
+        raised = _EXCEPTION.fullmatch(text)
         if _STEP_DONE.match(text):
             failures.clear()
         elif text == _TRACEBACK and not (stream.failure and stream.previous.startswith(_LINKS)):
-            failures.append(failure := _Failure(in_worker, stream.previous))
-            stream.failure = failure
+            stream.failure = _Failure(in_worker, stream.previous)
+            failures.append(stream.failure)
         elif frame := _FRAME.match(text):
             stream.place = f" ({Path(frame['file']).name}, line {frame['line']})"
         elif killed := _SIGNAL.match(text):
-            hint = ". The system sends that when a node runs out of memory" * ("SIGKILL" in killed[1])
+            hint = ". The system sends that when a node runs out of memory" if "SIGKILL" in killed[1] else ""
             failures.append(_Failure(False, "", [f"{killed[1]} ended a process{hint}."]))
         elif died := _WORKER_DIED.search(text):
             failures.append(_Failure(True, "", [f"A Ray worker died: {died[1][:_LONGEST_CAUSE]}"]))
-        elif stream.failure and stream.place and not text[0].isspace() and (raised := _EXCEPTION.fullmatch(text)):
+        elif raised and stream.failure and stream.place:
             message = f": {raised['message'][:_LONGEST_CAUSE]}" if raised["message"] else ""
             stream.failure.exceptions.append(f"{raised['name'].rpartition('.')[2]}{message}{stream.place}")
             stream.place = ""

@@ -60,7 +60,8 @@ def fork_server(variables: Mapping[str, str]) -> Iterator[dict[str, str]]:
     """Serve the workers of a private Ray, and yield the variable by which they find the server."""
     # Not under TMPDIR, which may be too long a path for a socket.
     with TemporaryDirectory(dir="/tmp") as folder, socket.socket(socket.AF_UNIX) as listener:
-        listener.bind(address := f"{folder}/socket")
+        address = f"{folder}/socket"
+        listener.bind(address)
         listener.listen()
         with subprocess.Popen(
             [sys.executable, "-m", "ocr_train.verl_ext.cpu.fork_server", str(listener.fileno())],

@@ -7,14 +7,10 @@ import ocr_ckpt
 from ocr_ckpt import is_reference
 from ocr_schema import StoreError
 from ocr_train.launch.record import RunRecord
-from ocr_train.settings import AnyRun, DpoRun, SftRun
+from ocr_train.settings import AnyRun, DpoRun
 
 # VERL writes this file after the step that it names, and resumes from no other.
 _TRACKER = "latest_checkpointed_iteration.txt"
-
-
-def node_rank(run: AnyRun) -> int:
-    return (run.node_rank or 0) if isinstance(run, SftRun) else 0
 
 
 def next_launch_folder(run: AnyRun) -> Path:
@@ -23,7 +19,13 @@ def next_launch_folder(run: AnyRun) -> Path:
 
 def earlier_records(run: AnyRun) -> list[RunRecord]:
     """Return the records of this node's launches, the oldest first."""
-    return [RunRecord.read(file) for folder in _earlier_folders(run) if (file := folder / "run.json").is_file()]
+    files = (folder / "run.json" for folder in _earlier_folders(run))
+    return [RunRecord.read(file) for file in files if file.is_file()]
+
+
+def record_of_step(step: Path | None) -> RunRecord | None:
+    """Return the record of the run that saved a `global_step_N` folder, if it has one."""
+    return RunRecord.read(step.parent / "run.json") if step and (step.parent / "run.json").is_file() else None
 
 
 def resume_folder(run: AnyRun) -> Path | None:
@@ -59,7 +61,7 @@ def resumed_wandb_run(run: AnyRun) -> str | None:
 
 
 def _saved_since_resuming(run: AnyRun, tracker: Path) -> bool:
-    # A scheduler repeats the whole command, RESUME_FROM_PATH too, and must not throw away the steps since.
+    # A scheduler repeats the whole command, `resume_from` too, and must not throw away the steps since.
     return any(
         record.settings.get("resume_from") == run.resume_from
         and record.started_at.timestamp() < tracker.stat().st_mtime
@@ -72,7 +74,7 @@ def _earlier_folders(run: AnyRun) -> list[Path]:
 
 
 def _launch_folder(run: AnyRun, number: int) -> Path:
-    node = f"-node{node_rank(run)}" if node_rank(run) else ""
+    node = f"-node{run.rank}" if run.rank else ""
     return Path(run.ckpts_dir, "launches", f"{number:03}{node}")
 
 
@@ -94,8 +96,7 @@ def needs_export(step: ocr_ckpt.RecordedCheckpoint) -> bool:
 
 def _pinned_folder(run: AnyRun) -> Path | None:
     """`latest` and `best` move on, but a run that resumes goes on from the model that it began with."""
-    if (resumed := resume_folder(run)) and (file := resumed.parent / "run.json").is_file():
-        record = RunRecord.read(file)
-        if record.model_reference == run.model_path and (folder := Path(record.settings["model_path"])).is_dir():
-            return folder
+    record = record_of_step(resume_folder(run))
+    if record and record.model_reference == run.model_path and Path(record.settings["model_path"]).is_dir():
+        return Path(record.settings["model_path"])
     return None

@@ -6,8 +6,8 @@ import subprocess
 import sys
 import sysconfig
 import threading
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 _POLL_SECONDS = 0.2
@@ -52,13 +52,20 @@ def _signals_passed_to(child: subprocess.Popen[bytes]) -> Iterator[list[int]]:
         if number == signal.SIGTERM:
             child.terminate()
 
-    in_main_thread = threading.current_thread() is threading.main_thread()
-    previous = {number: signal.signal(number, pass_on) for number in (signal.SIGTERM, signal.SIGINT) if in_main_thread}
-    try:
+    with _handling_signals([signal.SIGTERM, signal.SIGINT], pass_on):
         yield received
+
+
+@contextmanager
+def _handling_signals(numbers: Sequence[int], handler: Callable[[int, object], None]) -> Iterator[None]:
+    """Only the main thread can handle signals. In another, this does nothing."""
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    previous = {number: signal.signal(number, handler) for number in numbers if in_main_thread}
+    try:
+        yield
     finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
+        for number, earlier in previous.items():
+            signal.signal(number, earlier)
 
 
 def path_with_our_commands() -> str:
@@ -91,17 +98,8 @@ def run_to_end(command: Sequence[str], variables: Mapping[str, str]) -> int:
         return child.returncode
 
 
-@contextmanager
-def exit_on_signal() -> Iterator[None]:
+def exit_on_signal() -> AbstractContextManager[None]:
     """Turn a scheduler's SIGTERM, or a closed terminal, into an exit, so that children are ended on the way out."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
     # Under nohup, SIGHUP stays ignored.
     numbers = [number for number in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(number) != signal.SIG_IGN]
-    previous = {number: signal.signal(number, lambda received, _: sys.exit(128 + received)) for number in numbers}
-    try:
-        yield
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
+    return _handling_signals(numbers, lambda received, _: sys.exit(128 + received))

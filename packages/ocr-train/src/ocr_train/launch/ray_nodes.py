@@ -17,6 +17,7 @@ from urllib.parse import urlsplit
 
 from ocr_schema import ConfigError, OcrError
 from ocr_train.launch.ray_environment import WHERE_TOKENS_GO, client_variables
+from ocr_train.settings import AnyRun
 
 HOSTS_VARIABLE = "OCR_NODE_HOSTS"
 """The host names that the cluster should have, with commas between. With them, a missing node is named."""
@@ -28,7 +29,7 @@ _logger = logging.getLogger(__name__)
 
 
 def ray_resource(device: str) -> str:
-    """Return the name under which VERL asks Ray for this device. A rehearsal's CPUs are labelled as GPUs."""
+    """Return the name under which VERL asks Ray for this device. A CPU run's ranks are labelled as GPUs."""
     return "NPU" if device == "npu" else "GPU"
 
 
@@ -37,8 +38,8 @@ def require_ray() -> None:
         raise OcrError("This Python lacks Ray. Install ocr-train with an extra, or into VERL's image.")
 
 
-def wait_for_nodes(address: str, *, nodes: int, devices_per_node: int, device: str, timeout_seconds: float) -> None:
-    """Return once `nodes` nodes of the cluster at `address` offer their devices, or raise and say what is missing."""
+def wait_for_nodes(run: AnyRun, address: str, *, timeout_seconds: float) -> None:
+    """Return once the cluster at `address` offers the run's devices, or raise and say what is missing."""
     require_ray()
     deadline = time.monotonic() + timeout_seconds
     wait_for_head(address, timeout_seconds=timeout_seconds)
@@ -47,18 +48,19 @@ def wait_for_nodes(address: str, *, nodes: int, devices_per_node: int, device: s
     with closing(_watch(address, deadline)) as node_lists:
         for node_list in node_lists:
             missing = describe_missing(
-                node_list, nodes=nodes, devices_per_node=devices_per_node, device=device, hosts=hosts
+                node_list, nodes=run.nnodes, devices_per_node=run.devices_per_node, device=run.device, hosts=hosts
             )
             if missing is None:
                 return
             if time.monotonic() >= deadline:
                 raise OcrError(
                     f"After {timeout_seconds:g} s, the Ray cluster at {address} is not whole. {missing} "
-                    f"Run `ocr-train cluster worker --device {device} --npus-per-node {devices_per_node}` on each "
-                    "missing node, or lower NNODES or NPUS_PER_NODE."
+                    f"Run `ocr-train cluster worker --device {run.device} --devices-per-node {run.devices_per_node}` "
+                    f"on each missing node, or lower {run.spell('nnodes')} or {run.spell('devices_per_node')}."
                 )
             if missing != reported:
-                _logger.warning("Waiting for the Ray cluster at %s. %s", address, reported := missing)
+                _logger.warning("Waiting for the Ray cluster at %s. %s", address, missing)
+                reported = missing
 
 
 def describe_missing(

@@ -4,6 +4,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, Self
 
+from ocr_schema import View
 from ocr_schema.configs import ClosedModel
 from ocr_schema.stored import Stored, read_stored
 from ocr_train.settings import AnyRun, Method
@@ -30,8 +31,15 @@ class RecordedView(ClosedModel):
     sources: dict[str, str]
     """The fingerprint of each source that the view was built from."""
 
+    @classmethod
+    def of(cls, view: View) -> Self:
+        manifest = view.manifest
+        return cls(name=manifest.name, path=str(view.root), fingerprint=manifest.fingerprint, sources=manifest.sources)
+
 
 class RunRecord(Stored):
+    """A launch's `run.json`: what was trained, on which data, and with which settings and versions."""
+
     format_version: int = 1
     method: Method
     started_at: datetime
@@ -41,17 +49,17 @@ class RunRecord(Stored):
     origins: dict[str, str] = {}
     """Where each value came from that is not the recipe's."""
     model_reference: str | None = None
-    """Such as `NAME:best`, if that is what `model_path` was resolved from."""
+    """The reference, such as `NAME:best`, that `model_path` was resolved from."""
     views: tuple[RecordedView, ...]
     data_fingerprint: str | None = None
-    """Of the training rows, wherever their files lie."""
+    """A hash of the training rows. It does not depend on where their files are."""
     wandb_run_id: str | None = None
     command: tuple[str, ...]
     environment: dict[str, str]
-    """Only what the launcher added."""
+    """The variables that the launcher added."""
     versions: dict[str, str]
     git_commit: str | None = None
-    """Of `project_root`, or else the working directory. It ends in `-dirty` if tracked files had changed."""
+    """The commit of `project_root` or the working directory, with `-dirty` if tracked files had changed."""
 
     @property
     def trained(self) -> bool:
@@ -60,9 +68,10 @@ class RunRecord(Stored):
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        return read_stored(cls, path, remedy="Move it away, or choose another CKPTS_DIR.")
+        """Read a `run.json`. Raise `StoreError` if it is damaged, or from a newer release."""
+        return read_stored(cls, path, remedy="Move it away, or give the run another folder.")
 
 
-def shaping_settings(run: AnyRun) -> dict[str, Any]:
+def hashed_settings(run: AnyRun) -> dict[str, Any]:
     """Return the settings that shape the weights, as a record holds them."""
     return run.model_dump(mode="json", exclude=_NOT_HASHED)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ocr_train.launch import cpu_run, speed_ups
 from ocr_train.launch.ray_environment import RAY_LEAVES_NPUS_VISIBLE, npus_count_from_zero, ray_folder_variables
-from ocr_train.settings import AnyRun, GrpoRun
+from ocr_train.settings import AnyRun
 from ocr_train.settings.recipes import load_recipe
 
 JEMALLOC = "libjemalloc.so.2"
@@ -17,7 +17,6 @@ _ASCEND_TUNING = {
     "MULTI_STREAM_MEMORY_REUSE": "1",
     "TASK_QUEUE_ENABLE": "2",
 }
-_NO_FLASHCOMM = {"VLLM_ASCEND_ENABLE_FLASHCOMM1": "0"}
 # Workers of a running Ray cluster inherit nothing from this shell. Secrets are not passed on: VERL prints its config.
 _PASSED_TO_RAY = ("OCR_CACHE_DIR", "OCR_DATA_ROOT", "WANDB_BASE_URL")
 
@@ -25,7 +24,7 @@ _PASSED_TO_RAY = ("OCR_CACHE_DIR", "OCR_DATA_ROOT", "WANDB_BASE_URL")
 def launch_variables(run: AnyRun, folder: Path, wandb_run_id: str | None, shell: Mapping[str, str]) -> dict[str, str]:
     defaults = dict(load_recipe(run.method, run.device, run.recipe).environment)
     defaults["WANDB_DIR"] = str(folder)  # in a container, the working directory is lost with its offline runs
-    if isinstance(run, GrpoRun):
+    if run.method == "grpo":
         defaults |= {name: shell[name] for name in _PASSED_TO_RAY if name in shell}
         if run.device == "npu" and run.ascend_tuning:
             defaults |= _ASCEND_TUNING
@@ -45,9 +44,10 @@ def launch_variables(run: AnyRun, folder: Path, wandb_run_id: str | None, shell:
     for name, first in (("PYTHONPATH", run.project_root), ("LD_PRELOAD", JEMALLOC if run.jemalloc else None)):
         if first:
             variables[name] = os.pathsep.join(filter(None, [first, shell.get(name)]))
-    if isinstance(run, GrpoRun) and run.cluster_address is None:
+    if run.method == "grpo" and run.cluster_address is None:
         variables |= ray_folder_variables(shell)
-    if isinstance(run, GrpoRun) and run.device == "npu":
-        # FlashComm splits work among tensor-parallel ranks, and fails when there is only one.
-        variables |= _NO_FLASHCOMM if run.disable_flashcomm_for_tp1 and run.rollout_tensor_parallel_size == 1 else {}
+    # FlashComm splits work among tensor-parallel ranks, and fails when there is only one.
+    has_one_rank = run.method == "grpo" and run.disable_flashcomm_for_tp1 and run.rollout_tensor_parallel_size == 1
+    if has_one_rank and run.device == "npu":
+        variables["VLLM_ASCEND_ENABLE_FLASHCOMM1"] = "0"
     return variables | (cpu_run.environment(folder, shell) if run.device == "cpu" else {})

@@ -1,15 +1,12 @@
 """Translate a run's settings into values of VERL's Hydra keys."""
 
 from pathlib import Path
-from typing import Any
 
 from ocr_train.data.files import cache_root
 from ocr_train.launch import history
-from ocr_train.launch.record import RunRecord
 from ocr_train.models.loading import TIE_FLAG, hides_tie_flag
 from ocr_train.models.registry import config_values, family_at
 from ocr_train.settings import AnyRun, DpoRun, GrpoRun, SftRun
-from ocr_train.settings.verl_keys import key_groups, model_key, verl_keys
 
 DROPPED_ROWS = "dropped_rows.jsonl"
 INITIAL_MODEL = "initial_model"
@@ -17,7 +14,7 @@ INITIAL_MODEL = "initial_model"
 _NEVER = 10**9
 _FLAT_BATCHES_PER_STEP = 4
 _DATASETS = {"sft": "sft_dataset.SftDataset", "grpo": "rl_dataset.RlDataset", "dpo": "dpo.dataset.PairDataset"}
-# A loss that divides by an answer's length needs a larger beta. These are from the papers on DPO, Tülu 3 and SimPO.
+# A loss that divides by a response's length needs a larger beta. These are from the papers on DPO, Tülu 3 and SimPO.
 _USUAL_BETAS = {"dpo": 0.1, "dpo_norm": 5.0, "simpo": 2.0}
 _DTYPES = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32"}
 
@@ -25,26 +22,22 @@ Values = dict[str, object]
 
 
 def verl_values(run: AnyRun, launch_folder: Path) -> Values:
-    settings = run.model_dump() | _settled(run, launch_folder)
+    settings = run.model_dump() | _translated_settings(run, launch_folder)
     values: Values = {
-        key: mark.unset if settings[name] is None else settings[name]
-        for name, key, mark in verl_keys(type(run), run.engine)
+        key: mark.unset if settings[name] is None else settings[name] for name, key, mark in run.verl_keys(run.engine)
     }
     derived = (
         model_values(run)
         | (_megatron_values(run) if run.engine == "megatron" else _fsdp_values(run))
-        | (_sft_values(run) if isinstance(run, SftRun) else _grpo_values(run))
+        | (_grpo_values(run) if run.method == "grpo" else _sft_values(run))
         | _dataset_values(run, launch_folder)
         | _profiler_values(run, launch_folder)
     )
-    if isinstance(run, GrpoRun) and run.device != "cpu":
-        modules: Any = derived["{model}.external_lib"]
-        derived["{model}.external_lib"] = ["ocr_train.verl_ext.rollout_ports", *modules]
-    groups = key_groups(run.method, run.engine)
-    return values | {key.format_map(groups): value for key, value in derived.items()} | {"trainer.device": run.device}
+    values |= {run.verl_key(key, run.engine): value for key, value in derived.items()}
+    return values | {"trainer.device": run.device}
 
 
-def _settled(run: AnyRun, launch_folder: Path) -> Values:
+def _translated_settings(run: AnyRun, launch_folder: Path) -> Values:
     """Return the settings that VERL needs in another form than users give them."""
     settings: Values = {
         "model_path": str(launch_folder / INITIAL_MODEL) if run.random_weights else run.model_path,
@@ -64,24 +57,23 @@ def _settled(run: AnyRun, launch_folder: Path) -> Values:
         "validate_first": run.validates and (run.validate_first or run.validate_only),
         "resume_mode": "resume_path" if run.resume_from else run.resume_mode,
     }
-    if isinstance(run, GrpoRun):
-        settings |= {
-            "mini_batch_size": run.prompts_per_update,
-            "clip_range_high": run.clip_range_high or run.clip_range,
-        }
+    if run.method == "grpo":
+        settings["mini_batch_size"] = run.prompts_per_update
+        settings["clip_range_high"] = run.clip_range_high or run.clip_range
     if isinstance(run, DpoRun):
         beta = run.dpo_beta or _USUAL_BETAS[run.dpo_loss]
         margin = beta / 2 if run.simpo_margin is None else run.simpo_margin
         settings |= {"dpo_beta": beta, "simpo_margin": 0.0 if run.has_reference else margin}
-        settings |= {"resume_mode": "disable"} if run.cache_only else {}
+        if run.cache_only:
+            settings["resume_mode"] = "disable"
     if not run.validates:
         # GRPO insists on validation rows, even if it never reads them.
-        settings |= {"val_files": None} if isinstance(run, SftRun) else {"val_files": run.train_files}
+        settings["val_files"] = run.train_files if run.method == "grpo" else None
     return settings
 
 
 def _fsdp_values(run: AnyRun) -> Values:
-    engines = ["{engine}", "actor_rollout_ref.ref.fsdp_config"] if isinstance(run, GrpoRun) else ["{engine}"]
+    engines = ["{engine}", "actor_rollout_ref.ref.fsdp_config"] if run.method == "grpo" else ["{engine}"]
     values: Values = {f"+{engine}.mixed_precision.param_dtype": run.precision for engine in engines}
     if not removes_padding(run) and run.device != "npu":  # torch-npu has its own flash attention
         values["+{model}.override_config.attn_implementation"] = "sdpa"
@@ -90,7 +82,7 @@ def _fsdp_values(run: AnyRun) -> Values:
         values |= {"{optim}.optimizer_impl": "torchao.optim", "{optim}.optimizer": "AdamW8bit"}
     elif _fuses_optimizer(run):
         values["++{optim}.override_optimizer_config.fused"] = True
-    if isinstance(run, GrpoRun):
+    if run.method == "grpo":
         values |= {
             "actor_rollout_ref.actor.use_torch_compile": run.torch_compile,
             "actor_rollout_ref.ref.fsdp_config.use_torch_compile": run.torch_compile,
@@ -114,7 +106,7 @@ def _megatron_values(run: AnyRun) -> Values:
     # VERL declares `betas` for Megatron too, but does not hand it over.
     values |= {f"++{{optim}}.override_optimizer_config.adam_beta{n}": beta for n, beta in enumerate(run.betas, 1)}
     values |= {"{engine}.dtype": _DTYPES[run.precision], "{engine}.use_remove_padding": run.remove_padding}
-    if isinstance(run, GrpoRun):
+    if run.method == "grpo":
         values["actor_rollout_ref.ref.megatron.dtype"] = _DTYPES[run.precision]
     return values
 
@@ -122,7 +114,7 @@ def _megatron_values(run: AnyRun) -> Values:
 def _sft_values(run: SftRun) -> Values:
     # These two choose the rows of a cap. Without them it takes the first rows, which are all of one task.
     values: Values = {"++data.shuffle": True, "++data.seed": run.seed}
-    if isinstance(run, DpoRun):
+    if run.method == "dpo":
         # Other runs find the first copy. The second outlives a container, for a run that resumes.
         values["+dpo.cache_folders"] = [str(cache_root()), run.ckpts_dir]
     return values
@@ -173,7 +165,7 @@ def _profiler_values(run: AnyRun, launch_folder: Path) -> Values:
         return {}
     first, last = run.profile_steps[0], run.profile_steps[-1]
     tool, folder = "npu" if run.device == "npu" else "torch", str(launch_folder / "profile")
-    if isinstance(run, SftRun):
+    if run.method != "grpo":
         return {
             "trainer.profile_interval": [first, last],
             "profiler.enable": True,
@@ -200,14 +192,15 @@ def runs_own_code(run: AnyRun) -> bool:
 
 def model_values(run: AnyRun) -> dict[str, object]:
     patches = {
+        "rollout_ports": run.method == "grpo" and run.device != "cpu",
         "families": True,
         "agent_loop": run.method == "grpo",
         "position_ids": run.method == "grpo",
-        "step_clock": isinstance(run, SftRun),
+        "step_clock": run.method != "grpo",
         "frozen_vision": run.freeze_vision_tower and run.engine == "fsdp2",
         "speed.engine": run.engine == "fsdp2",
     }
-    own = run.overridden.get(f"{model_key(run)}.external_lib") or []
+    own = run.overridden.get(f"{run.model_key}.external_lib") or []
     modules = [f"ocr_train.verl_ext.{name}" for name, wanted in patches.items() if wanted]
     modules += [own] if isinstance(own, str) else own
     values: dict[str, object] = {"{model}.external_lib": modules, "{engine}.seed": run.seed}
@@ -226,6 +219,5 @@ def model_values(run: AnyRun) -> dict[str, object]:
 
 def _resumes_with_vision_adapters(run: AnyRun) -> bool:
     """A run of the first release has them, and its steps load only into the same modules."""
-    if (step := history.resume_folder(run)) is None or not (file := step.parent / "run.json").is_file():
-        return False
-    return not any(".exclude_modules=" in argument for argument in RunRecord.read(file).command)
+    record = history.record_of_step(history.resume_folder(run))
+    return record is not None and not any(".exclude_modules=" in argument for argument in record.command)

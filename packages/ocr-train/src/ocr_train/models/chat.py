@@ -19,18 +19,18 @@ _REPLY = {"role": "assistant", "content": _SLOT}
 _QUESTION = {"role": "user", "content": "Read:"}
 
 
-class Passage(NamedTuple):
-    """Each is tokenised alone, as a server tokenises a prompt without its answer."""
+class Segment(NamedTuple):
+    """A part of a conversation that is tokenised alone, as a server tokenises a prompt without its response."""
 
     text: str
     is_trained: bool = False
 
 
 class Chat:
-    def __init__(self, speaker: Any, options: Mapping[str, Any] | None = None) -> None:
-        """`speaker` is the processor, or the tokenizer of a model that reads no images."""
-        self._speaker, self._options = speaker, dict(options or {})
-        tokenizer = getattr(speaker, "tokenizer", speaker)
+    def __init__(self, processor: Any, options: Mapping[str, Any] | None = None) -> None:
+        """For a model that reads no images, `processor` is its tokenizer."""
+        self._processor, self._options = processor, dict(options or {})
+        tokenizer = getattr(processor, "tokenizer", processor)
         self.stops: list[str] = [token for token in tokenizer.convert_ids_to_tokens(stop_ids(tokenizer)) if token]
 
     def prompt(self, messages: Sequence[Message], task: str | None = None) -> str:
@@ -39,13 +39,14 @@ class Chat:
         may_think = self._options.get("enable_thinking") or not is_reading(task)
         return opening if may_think else opening + self._closing(messages, opening)
 
-    def passages(self, messages: Sequence[Message]) -> list[Passage]:
+    def segments(self, messages: Sequence[Message]) -> list[Segment]:
         """Alternate what is given with what is trained. The first and the last are given."""
         return self.fill(self.frame(messages), [_text_of(turn) for turn in messages if turn["role"] == "assistant"])
 
     def frame(self, messages: Sequence[Message]) -> list[str]:
         """Return what stands before, between and after the replies, whatever they say."""
-        if not (replies := [at for at, turn in enumerate(messages) if turn["role"] == "assistant"]):
+        replies = [at for at, turn in enumerate(messages) if turn["role"] == "assistant"]
+        if not replies:
             raise ValueError("no turn is the assistant's")
         history = [_REPLY if turn["role"] == "assistant" else turn for turn in messages[: replies[-1]]]
         opening = self._render(history, add_generation_prompt=True)
@@ -55,13 +56,13 @@ class Chat:
             raise ValueError("the chat template leaves out an earlier reply")
         return [*opening.split(_SLOT), self._ending(history)]
 
-    def fill(self, frame: Sequence[str], replies: Sequence[str]) -> list[Passage]:
-        passages = [Passage(frame[0])]
+    def fill(self, frame: Sequence[str], replies: Sequence[str]) -> list[Segment]:
+        segments = [Segment(frame[0])]
         for reply, after in zip(replies, frame[1:], strict=True):
             stop = next((token for token in self.stops if after.startswith(token)), "")
-            said = reply.removeprefix(THINKING_STARTS).lstrip("\n") if _is_thinking(passages[-1].text) else reply
-            passages += [Passage(said + stop, is_trained=True), Passage(after.removeprefix(stop))]
-        return passages
+            said = reply.removeprefix(THINKING_STARTS).lstrip("\n") if _is_thinking(segments[-1].text) else reply
+            segments += [Segment(said + stop, is_trained=True), Segment(after.removeprefix(stop))]
+        return segments
 
     def closing_of_thinking(self) -> str:
         """Return what must follow the template's generation prompt for a reply to come at once. Mostly, nothing."""
@@ -88,10 +89,10 @@ class Chat:
         from jinja2 import TemplateError  # which only an extra installs
 
         # A processor's template may look for parts alone, and write nothing for a string.
-        turns = list(map(_in_parts if hasattr(self._speaker, "image_processor") else dict, messages))
+        turns = list(map(_in_parts if hasattr(self._processor, "image_processor") else dict, messages))
         try:
             return str(
-                self._speaker.apply_chat_template(
+                self._processor.apply_chat_template(
                     turns, tokenize=False, add_generation_prompt=add_generation_prompt, **self._options
                 )
             )
@@ -100,7 +101,7 @@ class Chat:
 
 
 def is_reading(task: str | None) -> bool:
-    """False for a question, and for rows of unknown kind, where a model that reasons is left to do so."""
+    """Tell whether a task is transcription. On questions and unknown tasks, a model may reason first."""
     return task in TASKS and task != "question"
 
 
@@ -109,7 +110,7 @@ def image_parts(messages: Sequence[Message]) -> list[Message]:
 
 
 def has_only_images(messages: Sequence[Message]) -> bool:
-    """Beside text: no video and no sound."""
+    """Tell whether the messages hold only text and images: no video and no sound."""
     return all(part["type"] in ("text", "image") for turn in messages for part in _in_parts(turn)["content"])
 
 

@@ -19,6 +19,8 @@ _TRIAL_SIZE = 224, 112
 
 
 class ImageShape(NamedTuple):
+    """An image's size in pixels, and any limits on its area that its row sets."""
+
     width: int
     height: int
     min_pixels: int | None = None
@@ -28,17 +30,20 @@ class ImageShape(NamedTuple):
 
 
 class TinyModel(NamedTuple):
+    """The config and processor of a family's tiny model, which is made for tests and smoke runs."""
+
     config: Any
     processor: Any
-    """Or the tokenizer, for a model that reads no images."""
+    """The processor, or the tokenizer of a model that reads no images."""
     stop_tokens: tuple[str, ...] = ()
-    """Those beside the tokenizer's end token."""
+    """The tokens that end a response, besides the tokenizer's end token."""
 
 
 class Family:
-    """As it stands, this class follows transformers' conventions. A family overrides the rest.
+    """What training and inference need to know of one architecture.
 
-    A package offers its own subclass under the entry point group `ocr_train.families`.
+    This class follows the conventions of transformers, and a subclass overrides what differs. A package offers its own
+    subclass under the entry point group `ocr_train.families`.
     """
 
     model_types: tuple[str, ...] = ()
@@ -70,11 +75,13 @@ class Family:
     """The checks of the conformance suite that it cannot take, each with the reason."""
 
     def load_config(self, model: str, *, trust_remote_code: bool = False, **options: Any) -> Any:
+        """Return the model's transformers config."""
         import transformers
 
         return transformers.AutoConfig.from_pretrained(model, trust_remote_code=trust_remote_code, **options)
 
     def load_processor(self, model: str, *, trust_remote_code: bool = False) -> Any:
+        """Return the model's transformers processor."""
         import transformers
 
         return transformers.AutoProcessor.from_pretrained(model, trust_remote_code=trust_remote_code)
@@ -166,7 +173,7 @@ class Family:
         return {"mm_token_type_ids": (input_ids == config.image_token_id).long()} if has_m_rope else {}
 
     def placeholder_ids(self, config: Any) -> list[int]:
-        """List the tokens that an answer must not hold, since no pixels would stand behind them."""
+        """List the tokens that a response must not hold, since no pixels would stand behind them."""
         return [config.image_token_id]
 
     def served_name(self, weight: str) -> str:
@@ -181,9 +188,9 @@ class Family:
         import torch
 
         language = [model.get_decoder(), model.get_input_embeddings(), model.get_output_embeddings()]
-        reading = {weight for part in language if part is not None for weight in part.parameters()}
-        seeing = [weight for weight in model.parameters() if weight not in reading]
-        return [torch.nn.ParameterList(seeing)] if seeing else []
+        language_weights = {weight for part in language if part is not None for weight in part.parameters()}
+        vision = [weight for weight in model.parameters() if weight not in language_weights]
+        return [torch.nn.ParameterList(vision)] if vision else []
 
     def tiny_model(self, *, text_only: bool = False) -> TinyModel:
         """Describe a model of this architecture that trains in seconds. Its weights are drawn at random."""

@@ -1,4 +1,4 @@
-"""GLM-OCR. Its answer ends where the user's next turn would begin."""
+"""GLM-OCR. Its response ends where the user's next turn would begin."""
 
 from types import MappingProxyType
 from typing import Any
@@ -37,7 +37,6 @@ class GlmOcr(PatchGrid):
     def tiny_model(self, *, text_only: bool = False) -> TinyModel:
         import transformers
 
-        tiny.require_vision(text_only=text_only)
         special = [*_CHAT_TOKENS, *_MARKERS.values()]
         tokenizer = tiny.byte_tokenizer(special, eos_token="<|endoftext|>", chat_template=_TEMPLATE)
         tower = {"depth": 1, "num_heads": 4, "hidden_size": tiny.WIDTH, "out_hidden_size": tiny.WIDTH}

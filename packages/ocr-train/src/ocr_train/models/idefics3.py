@@ -39,7 +39,8 @@ class Idefics3(Family):
         images, tiles = processor.image_processor, set()
         token_side = processor.config.vision_config.patch_size * processor.config.scale_factor
         for one in options:
-            tiles.add(tile := one.get("max_image_size", images.max_image_size)["longest_edge"])
+            tile = one.get("max_image_size", images.max_image_size)["longest_edge"]
+            tiles.add(tile)
             tokens = one.get("image_seq_len", processor.image_seq_len)
             if tile % token_side or tokens != (tile // token_side) ** 2:
                 yield (
@@ -73,7 +74,6 @@ class Idefics3(Family):
         """With granite-docling's template, tags and tiles. A tile is 16 tokens here, and not 64."""
         import transformers
 
-        tiny.require_vision(text_only=text_only)
         tags = [tag for tag in label_format("doctags_page_v1").tokens if not tag.startswith("<loc_")]
         places = [f"<row_{row}_col_{column}>" for row in range(1, 5) for column in range(1, 5)]
         special = [*_CHAT_TOKENS, *_IMAGE_TOKENS, *places, *tags]

@@ -79,7 +79,6 @@ class LightOnOcr(Family):
     def tiny_model(self, *, text_only: bool = False) -> TinyModel:
         import transformers
 
-        tiny.require_vision(text_only=text_only)
         tokenizer = qwen_tokenizer(_TEMPLATE, "<|vision_pad|>", **_MARKERS)
         tower = {"num_hidden_layers": 1, "num_attention_heads": 4, "head_dim": 16, "image_size": 1540, "patch_size": 14}
         config = transformers.AutoConfig.for_model(

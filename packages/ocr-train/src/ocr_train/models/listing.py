@@ -18,13 +18,15 @@ CHECKS = {
 
 
 class FamilyListing(ClosedModel):
+    """A model family, its profiles, and the checks of the conformance suite that it passes."""
+
     name: str
     model_types: tuple[str, ...]
     profiles: tuple[str, ...]
     shown: tuple[str, ...]
     """The checks that it passes. Empty for an installed package's family, which this project has not tested."""
     gaps: dict[str, str]
-    """Each other check, with the reason."""
+    """The checks that it cannot take, each with the reason."""
 
 
 def list_models() -> list[FamilyListing]:
@@ -35,9 +37,9 @@ def list_models() -> list[FamilyListing]:
 
 def _listing(name: str, made_for: dict[str, tuple[str, ...]]) -> FamilyListing:
     family = family_named(name)
-    gaps = dict(family.gaps) | (
-        {} if family.removes_padding else {"packed": "USE_REMOVE_PADDING is turned off for it."}
-    )
+    gaps = dict(family.gaps)
+    if not family.removes_padding:
+        gaps["packed"] = "The setting `remove_padding` is turned off for it."
     profiles = tuple(profile for profile, types in made_for.items() if set(types) & set(family.model_types))
     return FamilyListing(
         name=name,

@@ -37,7 +37,6 @@ class PaddleOcrVl(PatchGrid):
     def tiny_model(self, *, text_only: bool = False) -> TinyModel:
         import transformers
 
-        tiny.require_vision(text_only=text_only)
         special = ["<unk>", "</s>", "<|begin_of_sentence|>", _IMAGE, *_MARKERS.values()]
         special += label_format("enhanced_otsl_v1").tokens
         tokenizer = tiny.byte_tokenizer(special, eos_token="</s>", image_token=_IMAGE, chat_template=_TEMPLATE)

@@ -78,7 +78,7 @@ class Qwen2Vl(_Qwen):
     verl_patches = ("ocr_train.verl_ext.patches.qwen2_vl",)
 
     def tiny_model(self, *, text_only: bool = False) -> TinyModel:
-        """With MinerU2.5's markup as special tokens, so that a rehearsal shows whether they reach the reward."""
+        """With MinerU2.5's markup as special tokens, so that a smoke run shows whether they reach the reward."""
         import transformers
 
         markup = (*label_format("mineru_layout_box_v1").tokens, *label_format("enhanced_otsl_v1").tokens)
@@ -94,7 +94,6 @@ class Qwen25Vl(_Qwen):
     verl_patches = Qwen2Vl.verl_patches
 
     def tiny_model(self, *, text_only: bool = False) -> TinyModel:
-        tiny.require_vision(text_only=text_only)
         text, tower = {"rope_parameters": dict(tiny.SPATIAL_ROPE)}, _LATER_TOWER | {"fullatt_block_indexes": [1]}
         return self._tiny(qwen_tokenizer(_DEFAULT_SYSTEM_TURN + _TEMPLATE), "Qwen2_5_VLProcessor", text, tower)
 
@@ -104,7 +103,6 @@ class Qwen3Vl(_Qwen):
     gaps = MappingProxyType(_NO_PARSER)
 
     def tiny_model(self, *, text_only: bool = False) -> TinyModel:
-        tiny.require_vision(text_only=text_only)
         text = {"head_dim": 16, "rope_parameters": dict(_INTERLEAVED_ROPE)}
         tower = _LATER_TOWER | {"num_position_embeddings": 64, "deepstack_visual_indexes": [0]}
         return self._tiny(qwen_tokenizer(_TEMPLATE), "Qwen3VLProcessor", text, tower)
@@ -117,7 +115,6 @@ class Qwen35(_Qwen):
     gaps = MappingProxyType({"transformers 4": "The architecture is new in transformers 5.", **_NO_PARSER})
 
     def tiny_model(self, *, text_only: bool = False) -> TinyModel:
-        tiny.require_vision(text_only=text_only)
         text = {
             "head_dim": 64,
             "rope_parameters": _INTERLEAVED_ROPE | {"partial_rotary_factor": 0.25},

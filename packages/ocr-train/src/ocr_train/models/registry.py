@@ -57,7 +57,8 @@ def family_at(model: str | Path) -> Family:
     values = config_values(model)
     architectures = values.get("architectures")
     first = architectures[0] if architectures and isinstance(architectures, list) else None
-    family = family_of(model_type := str(values.get("model_type")), str(first))
+    model_type = str(values.get("model_type"))
+    family = family_of(model_type, str(first))
     is_left_to_verl = "vision_config" not in values or model_type == "kimi_vl"  # which VERL has code for
     return _LEFT_TO_VERL if family is GENERIC and is_left_to_verl else family
 

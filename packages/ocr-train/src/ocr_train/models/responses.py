@@ -1,4 +1,4 @@
-"""Where an answer ends, and the text that is scored, in the same way for training, GRPO and evaluation."""
+"""Where a response ends, and the text that is scored, in the same way for training, GRPO and evaluation."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -13,7 +13,7 @@ def stop_ids(tokenizer: Any) -> list[int]:
     return [token_id for token_id in ids if token_id is not None]
 
 
-def decode_answer(tokenizer: Any, token_ids: Sequence[int]) -> str:
+def decode_response(tokenizer: Any, token_ids: Sequence[int]) -> str:
     """Decode up to the end token. Special tokens stay: layout boxes and table cells are written with them."""
     ends = {*stop_ids(tokenizer), tokenizer.pad_token_id}
     return decode(tokenizer, list(takewhile(lambda token_id: token_id not in ends, token_ids)))

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ocr_schema import ConfigError
-
 WIDTH = 64
 ROPE = {"rope_type": "default", "rope_theta": 1e4}
 SPATIAL_ROPE = ROPE | {"mrope_section": [2, 3, 3]}
@@ -49,8 +47,3 @@ def text_config(tokenizer: Any, **own: Any) -> dict[str, Any]:
         "eos_token_id": tokenizer.eos_token_id,
         "pad_token_id": tokenizer.pad_token_id,
     } | own
-
-
-def require_vision(*, text_only: bool) -> None:
-    if text_only:
-        raise ConfigError("This family has no model without a vision tower. Leave out --text-only or --family.")

@@ -21,9 +21,9 @@ SUFFIXES = ".pdf .png .jpg .jpeg .tif .tiff .webp .bmp .gif .jp2 .ppm .pgm .pbm 
 class Document(NamedTuple):
     path: str
     name: str
-    """From the folder that was given."""
+    """Its path, relative to the input folder."""
     stem: str
-    """From the output folder, and without the endings of its files there."""
+    """The path of its output files, relative to the output folder and without their endings."""
 
     @property
     def key(self) -> str:
@@ -35,7 +35,7 @@ class Listing:
     documents: list[Document] = field(default_factory=list)
     unreadable: list[str] = field(default_factory=list)
     other_files: Counter[str] = field(default_factory=Counter)
-    """By ending."""
+    """The number of files that are no PDF or image, by ending."""
 
 
 def printable(text: str) -> str:
@@ -80,7 +80,8 @@ def shard_numbers(shard: str | None) -> tuple[int, int]:
 
 
 def _files_in(folder: Path, left_out: set[Path], listing: Listing) -> Iterator[Path]:
-    if (real := folder.resolve()) in left_out:  # the output, or a link that leads back
+    real = folder.resolve()
+    if real in left_out:  # the output, or a link that leads back
         return
     try:
         folders, files = list_folder(folder)
@@ -88,7 +89,8 @@ def _files_in(folder: Path, left_out: set[Path], listing: Listing) -> Iterator[P
         listing.unreadable.append(printable(f"Cannot list {folder}: {error.strerror}. Allow reading it."))
         return
     for name in sorted(files):
-        if (suffix := PurePath(name).suffix.lower()) in SUFFIXES:
+        suffix = PurePath(name).suffix.lower()
+        if suffix in SUFFIXES:
             yield folder / name
         else:
             listing.other_files[printable(suffix)] += 1
@@ -99,6 +101,7 @@ def _files_in(folder: Path, left_out: set[Path], listing: Listing) -> Iterator[P
 def _refuse_equal_stems(documents: list[Document], benchmark: Benchmark | None) -> None:
     first: dict[str, Document] = {}
     for one in documents:
-        if (other := first.setdefault(one.stem, one)) is not one:
+        other = first.setdefault(one.stem, one)
+        if other is not one:
             remedy = "Leave one out" if benchmark else "Give a folder that holds both, or give each its own --output"
             raise ConfigError(printable(f"{other.path} and {one.path} would be written to the same file. {remedy}."))

@@ -1,4 +1,4 @@
-"""The output folder. A document's answers go to a journal as they come, and its files appear whole once it is read."""
+"""The output folder. A document's responses go to a journal as they come, and its files appear whole at the end."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -68,8 +68,9 @@ class Output:
         return [self.markdown(document, page + 1) for page in range(pages if self.benchmark else 1)]
 
     def stand_in_for(self, document: Document) -> None:
-        """With no file for a document, one scorer fails the whole candidate, and the other leaves the page out."""
-        if self.benchmark and not (path := self.markdown(document, 1)).exists():
+        """Write an empty result. Without one, olmOCR-bench fails the whole run, and OmniDocBench skips the page."""
+        path = self.markdown(document, 1)
+        if self.benchmark and not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)
             path.touch()
 
@@ -80,14 +81,14 @@ class _AnswerLine(ClosedModel):
 
 
 class Journal:
-    """A document's record while it grows: its pages in any order, and a line for each answer. It keeps offsets."""
+    """A document's record while it grows: its pages in any order, and a line for each response. It keeps offsets."""
 
     def __init__(self, output: Output, document: Document, head: DocumentRecord) -> None:
         self._output, self._document, self._head, self._path = output, document, head, output.journal(document)
         self._offsets: dict[int, int] = {}
         self._answers: dict[int, list[RawAnswer]] = {}
         self.finished: set[int] = set()
-        """The pages that earlier runs read. A failed one is gone through again, with its answers."""
+        """The pages that earlier runs read. A failed one is gone through again, with its responses."""
 
     def load(self, path: Path) -> None:
         for offset, line in lines_with_offsets(path):
@@ -99,15 +100,19 @@ class Journal:
                 except ValidationError:
                     raise StoreError(f"{path} is damaged. {REMEDY}") from None
                 self._answers.setdefault(one.page, []).append(one.answer)
-            elif (page := page_in(line, path)).outcome == "failed":
-                self._answers.setdefault(page.page, []).extend(page.answers)
             else:
-                self._answers.pop(page.page, None)
-                self._offsets[page.page] = offset
-                self.finished.add(page.page)
+                self._load_page(page_in(line, path), offset)
 
-    def begin(self, *, goes_on: bool) -> None:
-        earlier = self._output.earlier(self._document) if goes_on else None
+    def _load_page(self, page: PageRecord, offset: int) -> None:
+        if page.outcome == "failed":
+            self._answers.setdefault(page.page, []).extend(page.answers)
+        else:
+            self._answers.pop(page.page, None)
+            self._offsets[page.page] = offset
+            self.finished.add(page.page)
+
+    def begin(self, *, resumes: bool) -> None:
+        earlier = self._output.earlier(self._document) if resumes else None
         is_same = earlier and DocumentRecord.read(earlier).layout_sha256 == self._head.layout_sha256
         if not (is_same and earlier == self._path):
             lines = (line for _, line in lines_with_offsets(earlier)) if earlier else iter(())
@@ -132,7 +137,8 @@ class Journal:
             for page in self._pages():
                 self._replace(self._output.markdown(self._document, page.page), [page.markdown.encode()])
         else:
-            self._replace(markdown := self._output.markdown(self._document, 1), _markdown(self._pages()))
+            markdown = self._output.markdown(self._document, 1)
+            self._replace(markdown, _markdown(self._pages()))
             changes["markdown_sha256"] = checksum_of(markdown)
         head = self._head.model_copy(update=changes)
         self._replace(self._output.record(self._document), map(_line, chain([head], self._pages())))
@@ -149,8 +155,9 @@ class Journal:
         return offset
 
     def _replace(self, path: Path, pieces: Iterable[bytes]) -> None:
+        unfinished = self._path.with_suffix(".tmp")
         # Under a fixed name, so that the next run takes up what a kill has left.
-        with (unfinished := self._path.with_suffix(".tmp")).open("wb") as file:
+        with unfinished.open("wb") as file:
             file.writelines(pieces)
             file.flush()
             os.fsync(file.fileno())
@@ -163,7 +170,7 @@ def _line(entry: ClosedModel) -> bytes:
 
 
 def _answers_in(lines: Iterable[bytes], path: Path) -> Iterator[bytes]:
-    """With another layout, each page is gone through again. A region that is the same keeps its answers."""
+    """With another layout, each page is gone through again. A region that is the same keeps its responses."""
     for line in lines:
         if line.startswith(_ANSWER):
             yield line

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Literal
 
 from ocr_rewards.formats import Page, Region
 from ocr_schema import ConfigError, SampleError, Task
@@ -13,11 +14,11 @@ from ocr_train.inference.requests import Predictor
 from ocr_train.inference.tasks import all_of
 from ocr_train.parsing.documents import printable
 from ocr_train.parsing.pages import PageRenderer
-from ocr_train.parsing.reader import Memory, Reader, Result
-from ocr_train.parsing.regions import UNKNOWN_TYPE, markdown_of, tidy_layout
+from ocr_train.parsing.reader import PageState, Reader, Result
+from ocr_train.parsing.regions import UNKNOWN_TYPE, filter_layout, markdown_of
 
 
-class _Picture:
+class _RenderedPage:
     """A drawn page is ten megabytes, so it is held only while something is still to be cut from it."""
 
     def __init__(self, renderer: PageRenderer, page: PageImage) -> None:
@@ -26,11 +27,11 @@ class _Picture:
         self._files: dict[Cut, bytes] = {}
 
     async def size(self) -> tuple[int, int]:
-        self._pixels = await self._renderer.draw(self._page)
+        self._pixels = await self._renderer.render(self._page)
         return self._pixels.shape[1], self._pixels.shape[0]
 
     async def prepare(self, cuts: Sequence[Cut], *, are_last: bool) -> None:
-        pixels = await self._renderer.draw(self._page) if self._pixels is None else self._pixels
+        pixels = await self._renderer.render(self._page) if self._pixels is None else self._pixels
         self._files = dict(zip(cuts, await self._renderer.cut(pixels, cuts), strict=True))
         self._pixels = None if are_last else pixels
 
@@ -54,7 +55,8 @@ class PageReader:
                 "This profile finds no regions on a page. Take them from a model that does, with --layout-model-path "
                 "or --layout-server, or from an earlier output, with --layout-from."
             )
-        if not self.reader.knows(task := "text" if self.finder or self.has_earlier_layouts else "page"):
+        task: Task = "text" if self.finder or self.has_earlier_layouts else "page"
+        if not self.reader.knows(task):
             remedy = "Leave the --layout flags out" if task == "text" else "Write `reads_pages: by_layout` in it"
             raise ConfigError(f"The profile has no label format for {task}. {remedy}, or choose another --profile.")
 
@@ -66,38 +68,40 @@ class PageReader:
     def prompts(self) -> dict[str, str]:
         if not (self.finder or self.has_earlier_layouts):
             return self.reader.prompts_for(["page"])
-        return self.reader.prompts_for(["layout"] * (self.finder is self.reader) + [*CROP_TRANSCRIPTS, "seal"])
+        layout = ["layout"] if self.finder is self.reader else []
+        return self.reader.prompts_for([*layout, *CROP_TRANSCRIPTS, "seal"])
 
     async def read(
         self,
         renderer: PageRenderer,
         page: PageImage,
         number: int,
-        memory: Memory,
+        state: PageState,
         earlier: PageRecord | None,
     ) -> PageRecord:
-        picture, dropped = _Picture(renderer, page), list[DroppedRegion]()
+        rendered, dropped = _RenderedPage(renderer, page), list[DroppedRegion]()
         try:
-            width, height = await picture.size()
-            memory.pdf_text = await renderer.text_layer(page) if self.shows_pdf_text else None
-            first = _layout_in(earlier) if earlier else await self._read_whole(picture, width, height, memory)
+            width, height = await rendered.size()
+            state.pdf_text = await renderer.text_layer(page) if self.shows_pdf_text else None
+            first = _layout_in(earlier) if earlier else await self._read_whole(rendered, width, height, state)
             failures = [Failure(reason=first.failure)] if first.failure else []
             regions: Sequence[Region] | None = first.content.regions
             markdown = first.content.markdown
             if earlier or self.finder:
-                regions, dropped = tidy_layout(one._replace(label=None) for one in regions or ())
+                regions, dropped = filter_layout(one._replace(label=None) for one in regions or ())
                 failures += [
                     Failure(reason=f"A region of the type {one.category!r} is not read. Name it in `layout_types`.")
                     for one in dropped
                     if one.reason == UNKNOWN_TYPE
                 ]
-                regions, more = await self._read_regions(regions, picture, memory)
+                regions, more = await self._read_regions(regions, rendered, state)
                 markdown, failures = markdown_of(regions), failures + more
         except SampleError as error:
             return PageRecord(page=number, outcome="failed", failures=(Failure(reason=printable(str(error))),))
+        without_failure: Literal["read", "empty"] = "read" if markdown else "empty"
         return PageRecord(
             page=number,
-            outcome="failed" if failures else "read" if markdown else "empty",
+            outcome="failed" if failures else without_failure,
             failures=tuple(failures),
             width=width,
             height=height,
@@ -105,33 +109,33 @@ class PageReader:
             markdown=markdown,
             regions=None if regions is None else tuple(map(_as_record, regions)),
             dropped_regions=tuple(dropped),
-            answers=tuple(memory.used),
+            answers=tuple(state.used),
         )
 
-    async def _read_whole(self, picture: _Picture, width: int, height: int, memory: Memory) -> Result:
+    async def _read_whole(self, rendered: _RenderedPage, width: int, height: int, state: PageState) -> Result:
         reader = self.finder or self.reader
         task: Task = "layout" if self.finder and self.finder.knows("layout") else "page"
-        image_of = partial(picture.image_of, is_last=self.finder is None)
-        return await reader.read(task, reader.cut(task, (0, 0, width, height)), image_of, memory)
+        image_of = partial(rendered.image_of, is_last=self.finder is None)
+        return await reader.read(task, reader.cut(task, (0, 0, width, height)), image_of, state)
 
     async def _read_regions(
-        self, regions: Sequence[Region], picture: _Picture, memory: Memory
+        self, regions: Sequence[Region], rendered: _RenderedPage, state: PageState
     ) -> tuple[list[Region], list[Failure]]:
-        asked = {
-            at: (task, self.reader.cut(task, one.box, one.rotation), replace(memory, used=[]))
-            for at, one in enumerate(regions)
-            if (task := self.reader.task_for(one.category))
-        }
-        await picture.prepare([cut for _, cut, _ in asked.values()], are_last=True)
-        results = await all_of(self.reader.read(task, cut, picture.image_of, own) for task, cut, own in asked.values())
+        asked = {}
+        for at, one in enumerate(regions):
+            if task := self.reader.task_for(one.category):
+                asked[at] = task, self.reader.cut(task, one.box, one.rotation), replace(state, used=[])
+        await rendered.prepare([cut for _, cut, _ in asked.values()], are_last=True)
+        results = await all_of(self.reader.read(task, cut, rendered.image_of, own) for task, cut, own in asked.values())
         read, failures = list(regions), []
         for (at, (task, _, own)), result in zip(asked.items(), results, strict=True):
-            memory.used += own.used  # in reading order, and not as they came
+            state.used += own.used  # in reading order, and not as they came
             text = result.content.markdown
             if task == "formula" and text.startswith("\\[") and text.endswith("\\]") and text.count("\\]") == 1:
                 text = text[2:-2].strip()
             read[at] = read[at]._replace(label=text)
-            failures += [Failure(region=at, reason=result.failure)] if result.failure else []
+            if result.failure:
+                failures.append(Failure(region=at, reason=result.failure))
         return read, failures
 
 

@@ -1,4 +1,4 @@
-"""Draw a document's pages and cut them, beside the asking, with the code that builds views."""
+"""Render and crop a document's pages in threads, with the code that builds views."""
 
 import asyncio
 import os
@@ -39,7 +39,7 @@ class PageRenderer:
     async def list_pages(self, path: str) -> Sequence[PageImage]:
         return await _on(self._pdfium, lambda: list_pages(path))
 
-    async def draw(self, page: PageImage) -> Pixels:
+    async def render(self, page: PageImage) -> Pixels:
         return await _on(self._pdfium if page.is_pdf else self._threads, lambda: self._decoder.decode(page))
 
     async def text_layer(self, page: PageImage) -> TextLayer | None:

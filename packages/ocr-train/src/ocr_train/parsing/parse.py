@@ -7,12 +7,13 @@ from typing import get_args
 from ocr_schema import ConfigError
 from ocr_schema.configs import did_you_mean
 from ocr_schema.parsed import Reading
+from ocr_train.inference.models import ModelFinder
 from ocr_train.inference.requests import require_positive
-from ocr_train.installation import require_page_drawing
+from ocr_train.installation import require_page_rendering
 from ocr_train.parsing.documents import Benchmark, find_documents
-from ocr_train.parsing.models import Machines
 from ocr_train.parsing.output import Output
-from ocr_train.parsing.result import Parsing, Tally
+from ocr_train.parsing.profiles import choose_profile, profile_hash
+from ocr_train.parsing.result import Parsing, Totals
 from ocr_train.settings import Device
 
 
@@ -51,7 +52,7 @@ def parse(
     A second call asks only for what is missing. Pages that fail are listed in the result, and raise nothing.
     `on_progress` gets the step, `Listing` or `Reading`, with the files or pages done and those in all.
     """
-    require_page_drawing()
+    require_page_rendering()
     from ocr_train.parsing.page_reading import PageReader
     from ocr_train.parsing.plan import Planner
     from ocr_train.parsing.reader import Reader
@@ -72,33 +73,31 @@ def parse(
     paths = [Path(one) for one in ([inputs] if isinstance(inputs, str | Path) else inputs)]
     listing = find_documents(paths, output.folder, benchmark, shard)
 
-    machines = Machines(device, batch_size, trust_remote_code, concurrency, retries, timeout_seconds)
-    models = [machines.find(model, servers, profile, "--profile")]
+    finder = ModelFinder("parse", device, batch_size, trust_remote_code, concurrency, retries, timeout_seconds)
+    models = [finder.find(model, servers)]
+    profiles, layout = [choose_profile(profile, models[0], flag="--profile")], None
     if has_layout_model:
-        models.append(machines.find(layout_model, layout_servers, layout_profile, "--layout-profile"))
-    readers = [Reader(one.profile, attempts=attempts, max_new_tokens=max_new_tokens) for one in models]
-    finds_regions = has_layout_model or (models[0].profile.reads_pages == "by_layout" and not layout_folder)
+        models.append(finder.find(layout_model, layout_servers))
+        profiles.append(choose_profile(layout_profile, models[1], flag="--layout-profile"))
+        layout = Reading(model=models[1].identity, profile=profile_hash(profiles[1])).model_and_profile
+    readers = [Reader(one, attempts=attempts, max_new_tokens=max_new_tokens) for one in profiles]
+    finds_regions = has_layout_model or (profiles[0].reads_pages == "by_layout" and not layout_folder)
     page_reader = PageReader(readers[0], readers[-1] if finds_regions else None, layout_folder is not None, pdf_text)
-    layout = Reading(model=models[1].identity, profile=models[1].profile_hash) if has_layout_model else None
     reading = Reading(
-        model=models[0].identity,
-        profile=models[0].profile_hash,
-        layout=layout.model_and_profile if layout else None,
-        seed=seed,
-        pdf_text=pdf_text,
+        model=models[0].identity, profile=profile_hash(profiles[0]), layout=layout, seed=seed, pdf_text=pdf_text
     )
 
     planner = Planner(output, models[0].name, reading, page_reader.prompts, layout_folder, overwrite)
-    tally = Tally(listing.unreadable)
+    totals = Totals(listing.unreadable)
     with output.locked(shard):
         works = planner.plan(
-            listing.documents, tally, lambda done: on_progress("Listing", done, len(listing.documents))
+            listing.documents, totals, lambda done: on_progress("Listing", done, len(listing.documents))
         )
         left = sum(work.pages_left for work in works)
-        total = tally.pages + sum(work.pages for work in works)
+        total = totals.pages + sum(work.pages for work in works)
         for reader, one in zip(readers, models, strict=True) if left else ():
-            reader.predictor = one.load()
+            reader.predictor = one.load(list(reader.profile.processor.values()))
         read_documents(
-            works, planner, page_reader, tally, lambda done: on_progress("Reading", total - left + done, total)
+            works, planner, page_reader, totals, lambda done: on_progress("Reading", total - left + done, total)
         )
-    return tally.result(models[0].name, output.folder, total - left, listing.other_files)
+    return totals.result(models[0].name, output.folder, total - left, listing.other_files)

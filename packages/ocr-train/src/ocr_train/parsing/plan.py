@@ -1,4 +1,4 @@
-"""Before anything is asked: count each document's pages, and see what earlier runs have left of it."""
+"""Before any request: count each document's pages, and see what earlier runs have left of it."""
 
 import hashlib
 import logging
@@ -14,7 +14,7 @@ from ocr_schema.parsed import DocumentRecord, Reading, checksum_of, lines_with_o
 from ocr_train.parsing.documents import Document, printable
 from ocr_train.parsing.output import Journal, Output
 from ocr_train.parsing.pages import list_pages
-from ocr_train.parsing.result import Tally
+from ocr_train.parsing.result import Totals
 
 _logger = logging.getLogger(__name__)
 
@@ -26,8 +26,8 @@ class Work(NamedTuple):
     document: Document
     pages: int
     pages_left: int
-    goes_on: bool = False
-    """From the answers of an earlier run."""
+    resumes: bool = False
+    """The responses of an earlier run are kept."""
 
 
 class Layout(NamedTuple):
@@ -48,21 +48,21 @@ class Planner:
     layout_folder: Path | None
     overwrite: bool
 
-    def plan(self, documents: Sequence[Document], tally: Tally, on_progress: Callable[[int], None]) -> list[Work]:
+    def plan(self, documents: Sequence[Document], totals: Totals, on_progress: Callable[[int], None]) -> list[Work]:
         """Return what is left to do. The other documents go into the tally."""
         works, unreadable = [], []
         for done, document in enumerate(documents):
             on_progress(done)
             try:
-                found = self._look_at(document)
+                found = self._plan_document(document)
             except (SampleError, StoreError) as error:
-                tally.unreadable_files.append(printable(str(error)))
+                totals.unreadable_files.append(printable(str(error)))
                 unreadable.append(document)
                 continue
             if isinstance(found, Work):
                 works.append(found)
             else:
-                tally.add(document, found)
+                totals.add(document, found)
         for document in unreadable:
             self.output.stand_in_for(document)
         return works
@@ -90,7 +90,8 @@ class Planner:
             return None
         outputs = (Output(self.layout_folder, kind) for kind in (None, "olmocr-bench"))
         places = (one.record(_as_named_in(one, document)) for one in outputs)
-        if (path := next(filter(Path.exists, places), None)) is None:
+        path = next(filter(Path.exists, places), None)
+        if path is None:
             raise SampleError(f"{self.layout_folder} has no layout of {document.path}. Parse the same inputs there.")
         head, digest, offsets = DocumentRecord.read(path), hashlib.sha256(), []
         for offset, line in lines_with_offsets(path):
@@ -102,14 +103,15 @@ class Planner:
             )
         return Layout(path, head.reading.layout or head.reading.model_and_profile, digest.hexdigest(), offsets)
 
-    def _look_at(self, document: Document) -> Work | DocumentRecord:
+    def _plan_document(self, document: Document) -> Work | DocumentRecord:
         """Return the record of a document that is done."""
         if len(os.fsencode(PurePath(document.name).name)) > _MAX_STEM_BYTES:
             raise SampleError(f"The name of {document.path} is over {_MAX_STEM_BYTES} bytes. Shorten it.")
         document = _as_named_in(self.output, document)
         layout, earlier = self.layout_of(document), self.output.earlier(document)
         try:
-            if earlier and (found := self._going_on(document, earlier, layout)):
+            found = self._resumable_work(document, earlier, layout) if earlier else None
+            if found:
                 return found
         except (SampleError, StoreError, ConfigError):
             if not self.overwrite:
@@ -122,7 +124,7 @@ class Planner:
                 raise ConfigError(f"{path} would be replaced, and `parse` has no record of writing it. {_REMEDY}")
         return Work(document, pages, pages)
 
-    def _going_on(self, document: Document, earlier: Path, layout: Layout | None) -> Work | DocumentRecord | None:
+    def _resumable_work(self, document: Document, earlier: Path, layout: Layout | None) -> Work | DocumentRecord | None:
         """Return None if the file has changed, and raise where work or a user's edits would be lost."""
         head, markdown = DocumentRecord.read(earlier), self.output.markdown(document, 1)
         is_published = earlier == self.output.record(document)
@@ -147,8 +149,9 @@ class Planner:
         if not self.overwrite and is_edited():
             _logger.warning("%s was edited, and is left as it is. To have it written again, move it away.", markdown)
             return head
-        (left := Journal(self.output, document, head)).load(earlier)
-        return Work(document, head.pages, head.pages - len(left.finished) * has_same_layout, goes_on=True)
+        left = Journal(self.output, document, head)
+        left.load(earlier)
+        return Work(document, head.pages, head.pages - (len(left.finished) if has_same_layout else 0), resumes=True)
 
     def _reading_with(self, layout: Layout | None) -> Reading:
         return self.reading.model_copy(update={"layout": layout.found_by}) if layout else self.reading
@@ -159,7 +162,8 @@ def _as_named_in(output: Output, document: Document) -> Document:
     if not output.benchmark and not output.earlier(document):
         for stem in {document.name, str(PurePath(document.name).with_suffix(""))} - {document.stem}:
             with suppress(StoreError):
-                earlier = output.earlier(other := document._replace(stem=stem))
+                other = document._replace(stem=stem)
+                earlier = output.earlier(other)
                 if earlier and DocumentRecord.read(earlier).source == printable(document.name):
                     return other
     return document

@@ -18,7 +18,7 @@ _READ_WITH = {
 _WITHOUT_SPACES = re.compile("[\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff]")
 
 
-def tidy_layout(found: Iterable[Region]) -> tuple[list[Region], list[DroppedRegion]]:
+def filter_layout(found: Iterable[Region]) -> tuple[list[Region], list[DroppedRegion]]:
     dropped = []
 
     def stays(region: Region, reason: str | None) -> bool:
@@ -28,9 +28,9 @@ def tidy_layout(found: Iterable[Region]) -> tuple[list[Region], list[DroppedRegi
 
     distinct: list[Region] = []
     for region in found:
-        if stays(region, _fault_of(region, distinct)):
+        if stays(region, _drop_reason(region, distinct)):
             distinct.append(region)
-    return [region for region in distinct if stays(region, _holder_of(region, distinct))], dropped
+    return [region for region in distinct if stays(region, _container_reason(region, distinct))], dropped
 
 
 def markdown_of(regions: Iterable[Region]) -> str:
@@ -48,7 +48,7 @@ def markdown_of(regions: Iterable[Region]) -> str:
     return write_page_markdown(blocks)
 
 
-def _fault_of(region: Region, earlier: Sequence[Region]) -> str | None:
+def _drop_reason(region: Region, earlier: Sequence[Region]) -> str | None:
     if region.category not in CATEGORIES:
         return "inside_text" if region.category == "inline_formula" else UNKNOWN_TYPE
     left, top, right, bottom = map(round, region.box)
@@ -62,7 +62,7 @@ def _fault_of(region: Region, earlier: Sequence[Region]) -> str | None:
     return None
 
 
-def _holder_of(region: Region, others: Sequence[Region]) -> str | None:
+def _container_reason(region: Region, others: Sequence[Region]) -> str | None:
     holders = (other for other in others if other.category in _READ_WITH.get(region.category, ()))
     holder = next((one for one in holders if _shared_area(region.box, one.box) >= _SAME * _area(region.box)), None)
     return f"inside_{holder.category}" if holder else None

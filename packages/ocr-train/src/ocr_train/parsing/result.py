@@ -16,31 +16,33 @@ class ListedPage(ClosedModel):
 
 
 class Parsing(ClosedModel):
+    """The result of `parse`: how many documents and pages were read, and which were not."""
+
     format_version: int = 1
     model: str
     output_dir: str
     documents: int
     pages: int
-    """Of those documents, with the failed and the empty ones."""
+    """The pages of those documents, including the failed and the empty ones."""
     resumed_pages: int
-    """Read by an earlier run."""
+    """The pages that an earlier call had read."""
     answers: int
-    """That this run got."""
+    """The responses that this call got from the model."""
     repeated_answers: int
-    """Those of them that were asked for after a bad answer."""
+    """The responses that were retries after a bad one."""
     failed_pages: tuple[ListedPage, ...]
     empty_pages: tuple[ListedPage, ...]
     """The model found no text on these."""
     empty_regions: int
     """Regions of text, tables or formulas that came back with none."""
     unreadable_files: tuple[str, ...]
-    """A message for each."""
+    """A message for each file that could not be read."""
     other_files: dict[str, int]
     """The files in the folders that are no PDF or image, by ending."""
 
 
 @dataclass
-class Tally:
+class Totals:
     unreadable_files: list[str]
     documents: int = 0
     pages: int = 0

@@ -11,14 +11,14 @@ from ocr_schema import SampleError, StoreError
 from ocr_schema.images import PageImage
 from ocr_schema.parsed import PageRecord, RawAnswer, page_at
 from ocr_train.inference.requests import seed_of
-from ocr_train.inference.tasks import run_to_end, work_through
+from ocr_train.inference.tasks import for_each_concurrently, run_to_end
 from ocr_train.parsing.documents import Document, printable
 from ocr_train.parsing.output import Journal
 from ocr_train.parsing.page_reading import PageReader
 from ocr_train.parsing.pages import PageRenderer
 from ocr_train.parsing.plan import Layout, Planner, Work
-from ocr_train.parsing.reader import Memory
-from ocr_train.parsing.result import ListedPage, Tally
+from ocr_train.parsing.reader import PageState
+from ocr_train.parsing.result import ListedPage, Totals
 
 _logger = logging.getLogger(__name__)
 
@@ -26,13 +26,13 @@ _EARLY_WARNINGS = 5
 
 
 def read_documents(
-    works: Sequence[Work], planner: Planner, page_reader: PageReader, tally: Tally, on_progress: Callable[[int], None]
+    works: Sequence[Work], planner: Planner, page_reader: PageReader, totals: Totals, on_progress: Callable[[int], None]
 ) -> None:
     """`on_progress` gets the pages that this call has gone through."""
     if works:
         on_progress(0)
         with PageRenderer() as renderer:
-            run_to_end(_Flow(planner, page_reader, renderer, tally, on_progress).run(works))
+            run_to_end(_Pipeline(planner, page_reader, renderer, totals, on_progress).run(works))
 
 
 @dataclass
@@ -51,11 +51,11 @@ class _Job:
 
 
 @dataclass
-class _Flow:
+class _Pipeline:
     planner: Planner
     page_reader: PageReader
     renderer: PageRenderer
-    tally: Tally
+    totals: Totals
     on_progress: Callable[[int], None]
     pages_done: int = 0
 
@@ -69,13 +69,13 @@ class _Flow:
             predictors = self.page_reader.predictors
             slots = sum([(await held.enter_async_context(aclosing(one))).slots for one in predictors])
             # The spare pages are drawn and cut while the others are asked about.
-            await work_through(turns(), self._take_turn, at_once=slots + max(8, slots // 2))
+            await for_each_concurrently(turns(), self._read_page, at_once=slots + max(8, slots // 2))
 
     def _count(self, pages: int) -> None:
         self.pages_done += pages
         self.on_progress(self.pages_done)
 
-    async def _take_turn(self, turn: tuple[_Job, int]) -> None:
+    async def _read_page(self, turn: tuple[_Job, int]) -> None:
         job, number = turn
         job.opening = job.opening or asyncio.create_task(self._open(job.work))
         if (opened := await job.opening) is None:
@@ -83,41 +83,45 @@ class _Flow:
         if number not in opened.journal.finished:
             keep = partial(self._keep, opened.journal, number)
             seed = seed_of(self.planner.reading.seed, opened.checksum, number)
-            memory = Memory(seed, opened.journal.take_answers(number), keep)
+            state = PageState(seed, opened.journal.take_answers(number), keep)
             layout = page_at(opened.layout.offsets[number - 1], opened.layout.record) if opened.layout else None
-            page = await self.page_reader.read(self.renderer, opened.pages[number - 1], number, memory, layout)
+            page = await self.page_reader.read(self.renderer, opened.pages[number - 1], number, state, layout)
             opened.journal.add_page(page)
             self._note(job.work.document, page)
         job.pages_open -= 1
         if not job.pages_open:
-            self.tally.add(job.work.document, await asyncio.to_thread(opened.journal.publish))
+            self.totals.add(job.work.document, await asyncio.to_thread(opened.journal.publish))
 
     async def _open(self, work: Work) -> _Opened | None:
         try:
-            if len(pages := await self.renderer.list_pages(work.document.path)) != work.pages:
+            pages = await self.renderer.list_pages(work.document.path)
+            if len(pages) != work.pages:
                 raise SampleError(f"{work.document.path} has changed since the start. Run the command again.")
             return await asyncio.to_thread(self._begin, work, pages)
         except (SampleError, StoreError) as error:
-            self.tally.unreadable_files.append(printable(str(error)))
+            self.totals.unreadable_files.append(printable(str(error)))
             self.planner.output.stand_in_for(work.document)
             self._count(work.pages_left)
             return None
 
     def _begin(self, work: Work, pages: Sequence[PageImage]) -> _Opened:
-        head = self.planner.head_of(work, layout := self.planner.layout_of(work.document))
-        (journal := Journal(self.planner.output, work.document, head)).begin(goes_on=work.goes_on)
+        layout = self.planner.layout_of(work.document)
+        head = self.planner.head_of(work, layout)
+        journal = Journal(self.planner.output, work.document, head)
+        journal.begin(resumes=work.resumes)
         return _Opened(journal, pages, head.sha256, layout)
 
     def _keep(self, journal: Journal, page: int, answer: RawAnswer) -> None:
         journal.add_answer(page, answer)
-        self.tally.answers += 1
-        self.tally.repeated_answers += answer.attempt > 0
+        self.totals.answers += 1
+        if answer.attempt:
+            self.totals.repeated_answers += 1
 
     def _note(self, document: Document, page: PageRecord) -> None:
         if page.failures:
             first, file = page.failures[0], printable(document.path)
             reason = first.reason if first.region is None else f"Region {first.region + 1}: {first.reason}"
-            self.tally.failed_pages.append(ListedPage(file=file, page=page.page, reason=reason))
-            if len(self.tally.failed_pages) <= _EARLY_WARNINGS:  # a wrong profile must not cost a night
+            self.totals.failed_pages.append(ListedPage(file=file, page=page.page, reason=reason))
+            if len(self.totals.failed_pages) <= _EARLY_WARNINGS:  # a wrong profile must not cost a night
                 _logger.warning("%s, page %d: %s", file, page.page, reason)
         self._count(1)

@@ -40,10 +40,11 @@ class DpoRun(SftRun):
 
     @model_validator(mode="after")
     def _suits_the_loss(self) -> Self:
+        spell = self.spell
         if self.cache_only and not self.has_reference:
-            raise ValueError("SimPO has no reference, so there is nothing to cache. Leave --cache-only out.")
+            raise ValueError(f"SimPO has no reference, so there is nothing to cache. Unset {spell('cache_only')}.")
         if self.cache_only and self.validate_only:
-            raise ValueError("CACHE_ONLY stops before VALIDATE_ONLY would begin. Unset one of them.")
+            raise ValueError(f"{spell('cache_only')} stops before {spell('validate_only')} would begin. Unset one.")
         if self.simpo_margin is not None and self.has_reference:
-            raise ValueError(f"SIMPO_MARGIN is set, but DPO_LOSS is {self.dpo_loss}. Unset it, or set DPO_LOSS=simpo.")
+            raise ValueError(f"{spell('simpo_margin')} needs {spell('dpo_loss', 'simpo')}. Use that, or unset it.")
         return self

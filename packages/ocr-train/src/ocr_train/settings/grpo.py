@@ -1,16 +1,8 @@
 """The settings of GRPO."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import (
-    Field,
-    NonNegativeFloat,
-    NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
-    field_validator,
-    model_validator,
-)
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from ocr_train.settings.fields import Env, Limit, Verl
 from ocr_train.settings.run import MOST_FILLED_TOKENS, Run
@@ -23,7 +15,17 @@ _REF = "actor_rollout_ref.ref"
 class GrpoRun(Run):
     """The settings of GRPO (reinforcement learning from rewards), which runs VERL's PPO trainer on Ray."""
 
-    method = "grpo"
+    method: ClassVar[Literal["grpo"]] = "grpo"
+    key_groups = {
+        "model": "actor_rollout_ref.model",
+        "optim": f"{_ACTOR}.optim",
+        "engine": f"{_ACTOR}.fsdp_config",
+        "sequence": _ACTOR,
+        "seed": "data.seed",
+        "workers": "data.dataloader_num_workers",
+        "keep": "trainer.max_actor_ckpt_to_keep",
+    }
+    row_limit_setting = "max_prompt_tokens"
 
     mini_batch_size: Annotated[Limit, Env("PPO_MINI_BATCH_SIZE"), Verl(f"{_ACTOR}.ppo_mini_batch_size")] = None
     """The number of prompts in one optimizer update. It is at most `batch_size`, which it is when unset."""
@@ -155,26 +157,17 @@ class GrpoRun(Run):
 
     @property
     def cluster_address(self) -> str | None:
-        """The existing Ray cluster that the run joins, if any."""
         if self.ray_address == "local":  # Ray's word for a new one
             return None
         return self.ray_address or ("auto" if self.nnodes > 1 else None)
 
-    @field_validator("ray_address")
-    @classmethod
-    def _is_not_the_dashboard(cls, address: str | None) -> str | None:
-        if address and address.startswith(("http://", "https://")):
+    @model_validator(mode="after")
+    def _has_cluster_and_validation_rows(self) -> Self:
+        spell, address = self.spell, self.spell("ray_address", self.ray_address)
+        if (self.ray_address or "").startswith(("http://", "https://")):
             raise ValueError(f"{address} is a Ray dashboard. Give the head's own address, such as 10.0.0.1:6379.")
-        return address
-
-    @model_validator(mode="after")
-    def _nodes_have_a_cluster(self) -> Self:
         if self.ray_address == "local" and self.nnodes > 1:
-            raise ValueError(f"RAY_ADDRESS=local is one node, but NNODES is {self.nnodes}. Give a head's address.")
-        return self
-
-    @model_validator(mode="after")
-    def _has_validation_rows(self) -> Self:
+            raise ValueError(f"{address} is one node, but {spell('nnodes')} is {self.nnodes}. Give a head's address.")
         if self.use_validation and not self.val_files:
-            raise ValueError("val_files is not set. Pass --val-file, or set VAL_FILE, or set USE_VALIDATION=False.")
+            raise ValueError(f"{spell('val_files')} is not set. Set it, or use {spell('use_validation', False)}.")
         return self

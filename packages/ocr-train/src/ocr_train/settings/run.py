@@ -1,19 +1,10 @@
 """The settings of every method, each beside its environment variable and the VERL key that it fills."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import (
-    ConfigDict,
-    Field,
-    NonNegativeFloat,
-    NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
-    PrivateAttr,
-    model_validator,
-)
+from pydantic import ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from ocr_schema.configs import ClosedModel
 from ocr_schema.vocabulary import Augmentation
@@ -33,6 +24,7 @@ from ocr_train.settings.fields import (
     Words,
 )
 from ocr_train.settings.hydra import parse_override
+from ocr_train.settings.spelling import Spelling
 
 Method = Literal["sft", "grpo", "dpo"]
 Device = Literal["npu", "cuda", "cpu"]
@@ -52,7 +44,11 @@ class Run(ClosedModel):
     model_config = ConfigDict(allow_inf_nan=False)
 
     method: ClassVar[Method]
-    _origins: dict[str, str] = PrivateAttr(default_factory=dict)
+    key_groups: ClassVar[dict[str, str]]
+    """What the names in braces of a `Verl` key stand for, with FSDP2."""
+    row_limit_setting: ClassVar[str]
+    """The setting that limits the tokens of a stored row."""
+    _origins: dict[str, str] = {}
 
     model_path: Annotated[ModelLocation, Env("MODEL_PATH"), Verl("{model}.path")]
     """The model to train: a Hugging Face folder, a Hub id, or a recorded checkpoint such as `NAME:best`."""
@@ -241,6 +237,36 @@ class Run(ClosedModel):
     overrides: tuple[str, ...] = ()
     """Hydra overrides for the VERL keys that have no setting here. They are passed on as written."""
 
+    def model_post_init(self, context: Any, /) -> None:
+        self._origins = dict(context or {})  # before the validators, whose messages depend on them
+
+    @classmethod
+    def variables(cls) -> dict[str, Env]:
+        """Map each setting that has an environment variable to it."""
+        fields = cls.model_fields.items()
+        return {name: mark for name, field in fields for mark in field.metadata if isinstance(mark, Env)}
+
+    @classmethod
+    def verl_key(cls, template: str, engine: Engine) -> str:
+        key = template.format_map(cls.key_groups)
+        return key.replace(".actor.fsdp_config", ".actor.megatron") if engine == "megatron" else key
+
+    @classmethod
+    def verl_keys(cls, engine: Engine) -> Iterator[tuple[str, str, Verl]]:
+        """Yield the name of each setting that fills a Hydra key, that key, and its mark."""
+        for name, field in cls.model_fields.items():
+            for mark in field.metadata:
+                if isinstance(mark, Verl) and mark.only in (None, engine):
+                    yield name, cls.verl_key(mark.key, engine), mark
+
+    @property
+    def model_key(self) -> str:
+        return self.key_groups["model"]
+
+    @property
+    def spell(self) -> Spelling:
+        return Spelling(self.variables(), self._origins)
+
     @property
     def origins(self) -> Mapping[str, str]:
         """Where each value came from that is not the recipe's."""
@@ -274,7 +300,21 @@ class Run(ClosedModel):
 
     @property
     def validates(self) -> bool:
-        return self.use_validation and bool(self.val_files)
+        return bool(self.validation_files)
+
+    @property
+    def validation_files(self) -> tuple[str, ...]:
+        return self.val_files if self.use_validation else ()
+
+    @property
+    def rank(self) -> int:
+        """The number of the launcher's node. GRPO has one launcher, whatever its number of nodes."""
+        return 0
+
+    @property
+    def cluster_address(self) -> str | None:
+        """The existing Ray cluster that the run joins, if any."""
+        return None
 
     @property
     def trains(self) -> bool:
@@ -282,11 +322,15 @@ class Run(ClosedModel):
         return not self.validate_only
 
     @property
-    def uses_our_dataset(self) -> bool:
-        return self.use_ocr_dataset and "data.custom_cls.path" not in self.overridden
+    def has_custom_dataset(self) -> bool:
+        return "data.custom_cls.path" in self.overridden
 
     @property
-    def has_ending(self) -> bool:
+    def uses_our_dataset(self) -> bool:
+        return self.use_ocr_dataset and not self.has_custom_dataset
+
+    @property
+    def has_post_training(self) -> bool:
         return self.trains and bool(self.export_dir or self.evaluate_view or self.push_to)
 
     @property
@@ -299,8 +343,12 @@ class Run(ClosedModel):
         return 1
 
     @property
+    def max_row_tokens(self) -> int:
+        return int(getattr(self, self.row_limit_setting))
+
+    @property
     def max_sequence_tokens(self) -> int:
-        raise NotImplementedError
+        return self.max_row_tokens
 
     @property
     def filled_tokens(self) -> int:
@@ -318,24 +366,16 @@ class Run(ClosedModel):
 
     @model_validator(mode="after")
     def _values_agree(self) -> Self:
+        spell = self.spell
         if self.resume_mode == "resume_path" and not self.resume_from:
-            raise ValueError("RESUME_MODE is resume_path, so set RESUME_FROM_PATH to a global_step_N folder.")
+            raise ValueError(f"{spell('resume_mode')} is resume_path, so set {spell('resume_from')} to a step folder.")
         if self.resume_mode == "disable" and self.resume_from:
-            raise ValueError("RESUME_MODE is disable, but RESUME_FROM_PATH is set. Unset one of them.")
+            raise ValueError(f"{spell('resume_mode')} is disable, but {spell('resume_from')} is set. Unset one.")
         if self.validate_only and not self.validates:
-            raise ValueError("VALIDATE_ONLY needs something to validate on. Set VAL_FILE, and leave USE_VALIDATION on.")
+            remedy = f"Set {spell('val_files')}, and leave {spell('use_validation')} on."
+            raise ValueError(f"{spell('validate_only')} needs something to validate on. {remedy}")
         if self.augment and not self.uses_our_dataset:
-            raise ValueError("AUGMENT works in the toolkit's own dataset. Unset it, or leave USE_OCR_DATASET on.")
+            raise ValueError(f"{spell('augment')} needs our dataset. Unset it, or leave {spell('use_ocr_dataset')} on.")
         if list(self.profile_steps) != sorted(self.profile_steps):
-            raise ValueError(f"profile_steps is {list(self.profile_steps)}. Give the first step, then the last.")
+            raise ValueError(f"{spell('profile_steps')} is {list(self.profile_steps)}. Give the earlier step first.")
         return self
-
-
-def marks_of(run_type: type[Run], kind: type[Env]) -> dict[str, Env]:
-    """Map each setting that has an environment variable to it."""
-    fields = run_type.model_fields
-    return {name: mark for name, field in fields.items() for mark in field.metadata if isinstance(mark, kind)}
-
-
-def variable_of(run: Run, setting: str) -> str:
-    return marks_of(type(run), Env)[setting].name

@@ -1,22 +1,27 @@
 """The settings of SFT."""
 
-from typing import Annotated, ClassVar, Self
+from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import (
-    Field,
-    NonNegativeInt,
-    PositiveInt,
-    model_validator,
-)
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from ocr_train.settings.fields import Env, SftInterval, Text, Verl
-from ocr_train.settings.run import Method, Run
+from ocr_train.settings.run import Run
 
 
 class SftRun(Run):
     """The settings of supervised fine-tuning, which runs VERL's SFT trainer under torchrun."""
 
-    method: ClassVar[Method] = "sft"
+    method: ClassVar[Literal["sft", "dpo"]] = "sft"
+    key_groups = {
+        "model": "model",
+        "optim": "optim",
+        "engine": "engine",
+        "sequence": "engine",
+        "seed": "trainer.seed",
+        "workers": "data.num_workers",
+        "keep": "trainer.max_ckpt_to_keep",
+    }
+    row_limit_setting = "max_tokens"
 
     micro_batch_size: Annotated[PositiveInt, Env("MICRO_BATCH_SIZE_PER_GPU"), Verl("data.micro_batch_size_per_gpu")]
     """The number of rows in one forward pass of one device. Gradients accumulate over the batch."""
@@ -49,8 +54,8 @@ class SftRun(Run):
         return self.max_tokens_per_device is not None if self.packing is None else self.packing
 
     @property
-    def max_sequence_tokens(self) -> int:
-        return self.max_tokens
+    def rank(self) -> int:
+        return self.node_rank or 0
 
     @property
     def packed_tokens(self) -> int:
@@ -58,6 +63,7 @@ class SftRun(Run):
 
     @model_validator(mode="after")
     def _rank_exists(self) -> Self:
-        if (self.node_rank or 0) >= self.nnodes:
-            raise ValueError(f"NODE_RANK is {self.node_rank}, but NNODES is {self.nnodes}. Ranks count from 0.")
+        if self.rank >= self.nnodes:
+            rank, nodes = self.spell("node_rank"), self.spell("nnodes")
+            raise ValueError(f"{rank} is {self.rank}, but {nodes} is {self.nnodes}. Ranks count from 0.")
         return self

@@ -3,7 +3,6 @@
 A text model, and a row with a video or a sound, are left to VERL.
 """
 
-import json
 from functools import partial
 from typing import Any
 
@@ -12,7 +11,7 @@ from verl.experimental.agent_loop.single_turn_agent_loop import SingleTurnAgentL
 
 from ocr_train.models.chat import Chat, has_only_images, image_parts
 from ocr_train.models.registry import family_of_processor
-from ocr_train.verl_ext.rl_dataset import PROCESSOR_OPTIONS
+from ocr_train.verl_ext.rl_dataset import processor_options_in
 
 
 class _WithPlaceholders:
@@ -35,11 +34,12 @@ class OcrAgentLoop(SingleTurnAgentLoop):
     _prompt: str | None = None
 
     async def run(self, sampling_params: dict[str, Any], priority: int = 0, **row: Any) -> Any:
-        if options := json.loads((row.get("extra_info") or {}).get(PROCESSOR_OPTIONS) or "{}"):
+        if options := processor_options_in(row):
             self.mm_processor_kwargs = {**self.mm_processor_kwargs, **options}
             vars(self.continuous_token_builder)["mm_processor_kwargs"] = self.mm_processor_kwargs
         self._family = family_of_processor(self.processor)
-        if self.processor and has_only_images(messages := list(row["raw_prompt"])):
+        messages = list(row["raw_prompt"])
+        if self.processor and has_only_images(messages):
             self._prompt = Chat(self.processor, self.apply_chat_template_kwargs).prompt(messages, row.get("task"))
             placeholders, _ = self._family.encode(self.processor, self._prompt)
             self.server_manager = _WithPlaceholders(self.server_manager, placeholders)
@@ -58,7 +58,7 @@ class OcrAgentLoop(SingleTurnAgentLoop):
         encode = partial(self._family.encode, self.processor, self._prompt, media["images"], self.mm_processor_kwargs)
         ids, _ = await self.loop.run_in_executor(None, encode)
         if len(ids) > self.prompt_length:
-            raise ValueError(f"A prompt has {len(ids)} tokens. Raise MAX_PROMPT_LENGTH, which is {self.prompt_length}.")
+            raise ValueError(f"A prompt has {len(ids)} tokens. Raise the setting max_prompt_tokens to that.")
         return list(ids)
 
 

@@ -3,8 +3,6 @@
 Each of VERL's processes loads the processor before it builds the model, so that is where the family is found.
 """
 
-# mypy: allow-untyped-calls
-
 from functools import partial
 from importlib import import_module
 from types import SimpleNamespace
@@ -61,7 +59,8 @@ def _with_all_weights(hf_config: Any) -> Any:
 
 def _build_module(engine: Any) -> Any:
     module, processor = _verls_module(engine), engine.model_config.processor
-    if not (family := family_of_processor(processor)).is_known_to_verl:
+    family = family_of_processor(processor)
+    if not family.is_known_to_verl:
         blank = family.image_inputs(processor, [Image.new("RGB", (56, 56))], family.cheapest_options(module.config))
         module.model.register_forward_pre_hook(partial(_run_tower_anyway, blank), with_kwargs=True)
     return module

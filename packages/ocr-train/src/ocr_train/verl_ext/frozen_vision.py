@@ -1,7 +1,5 @@
 """Freezes the vision tower and its projector. VERL imports this as `model.external_lib`; its own key does nothing."""
 
-# mypy: allow-untyped-calls
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -23,8 +21,9 @@ def _spare_backward_pass(model: Any, frozen: set[Any]) -> None:
 
 def _freeze_then_shard(engine: FSDPEngine, module: Any) -> Any:
     # LoRA is applied by now, so the tower's adapters stay at zero too.
-    if not (parts := family_of(module.config.model_type).vision_modules(module)):
-        raise ValueError(f"transformers finds no vision tower in {type(module).__name__}. Unset FREEZE_VISION_TOWER.")
+    parts = family_of(module.config.model_type).vision_modules(module)
+    if not parts:
+        raise ValueError(f"{type(module).__name__} has no vision tower. Unset the setting freeze_vision_tower.")
     for part in parts:
         part.requires_grad_(False)
     _spare_backward_pass(module, {weight for part in parts for weight in part.parameters()})

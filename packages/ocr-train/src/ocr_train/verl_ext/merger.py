@@ -3,8 +3,6 @@
 python -m ocr_train.verl_ext.merger SHARDS_FOLDER MODEL_FOLDER BASE_FILES [--trust-remote-code]
 """
 
-# mypy: allow-untyped-calls
-
 import json
 import shutil
 import sys
@@ -16,8 +14,7 @@ from PIL import Image
 from verl.model_merger.base_model_merger import ModelMergerConfig
 from verl.model_merger.fsdp_model_merger import FSDPModelMerger
 
-from ocr_train.export.base_files import model_files
-from ocr_train.export.unused_weights import UNUSED_WEIGHTS, add_weights
+from ocr_train.export.base_files import UNUSED_WEIGHTS, add_weights, model_files
 from ocr_train.models.chat import Chat
 from ocr_train.models.loading import TIE_FLAG, auto_class, hides_tie_flag, load_config
 from ocr_train.models.registry import config_values, family_of
@@ -35,7 +32,8 @@ def fold_lora(weights: dict[str, torch.Tensor], scale: float, *, is_tied: bool) 
             raise ValueError(f"{layer} has an adapter and shares its weights, so the adapter cannot be folded in")
         down, up = weights.pop(name), weights.pop("_B.".join(name.rsplit("_A.", 1)))
         change = scale * up.float().flatten(1) @ down.float().flatten(1)
-        base = weights[key := f"{layer}.base_layer.weight"]
+        key = f"{layer}.base_layer.weight"
+        base = weights[key]
         weights[key] = (base + (change if name.endswith(_DOWN) else change.T).reshape(base.shape)).to(base.dtype)
     for name in list(weights):
         weights[name.removeprefix("base_model.model.").replace(".base_layer.", ".")] = weights.pop(name)
@@ -60,30 +58,29 @@ def try_model(folder: str, *, trust_remote_code: bool = False) -> None:
     )
     if faults := {kind: sorted(names)[:3] for kind, names in loading.items() if names}:
         raise ValueError(f"the weights do not fit the model: {faults}")
-    if name := next((name for name, weight in model.named_parameters() if not weight.isfinite().all()), None):
-        raise ValueError(f"{name} holds values that are not finite, so training had diverged")
+    for name, weight in model.named_parameters():
+        if not weight.isfinite().all():
+            raise ValueError(f"{name} holds values that are not finite, so training had diverged")
     tokenizer, processor = load_tokenizer_and_processor(folder, trust_remote_code=trust_remote_code)
     if processor is None and hasattr(config, "vision_config"):
         raise ValueError("the processor does not load")
-    family, speaker = family_of(config.model_type), processor or tokenizer
+    family, preprocessor = family_of(config.model_type), processor or tokenizer
     content = [{"type": "image"}, {"type": "text", "text": "Read:"}] if processor else "Read:"
-    text = Chat(speaker).prompt([{"role": "user", "content": content}])
+    text = Chat(preprocessor).prompt([{"role": "user", "content": content}])
     images = [Image.new("RGB", (56, 56), "white")] if processor else []
-    ids, pixels = family.encode(speaker, text, images, family.cheapest_options(config))
+    ids, pixels = family.encode(preprocessor, text, images, family.cheapest_options(config))
     input_ids = torch.tensor([ids])
     pixels = {name: one.to(model.dtype) if one.is_floating_point() else one for name, one in pixels.items()}
     with torch.inference_mode():
-        if (
-            not model(input_ids=input_ids, **pixels, **family.generation_inputs(config, input_ids))
-            .logits.isfinite()
-            .all()
-        ):
-            raise ValueError("the model's output is not finite")
+        logits = model(input_ids=input_ids, **pixels, **family.generation_inputs(config, input_ids)).logits
+    if not logits.isfinite().all():
+        raise ValueError("the model's output is not finite")
 
 
 def write_tie_flag(folder: Path) -> None:
     """Put the flag where transformers 5 and vLLM look for it too."""
-    if hides_tie_flag(config := config_values(folder)):
+    config = config_values(folder)
+    if hides_tie_flag(config):
         (folder / "config.json").write_text(json.dumps(config | {TIE_FLAG: True}, indent=2), encoding="utf-8")
 
 
@@ -108,9 +105,5 @@ def export(shards: Path, target: Path, base_files: Path, *, trust_remote_code: b
         add_weights(base_files / UNUSED_WEIGHTS, target)
 
 
-def main() -> None:
-    export(*map(Path, sys.argv[1:4]), trust_remote_code="--trust-remote-code" in sys.argv[4:])
-
-
 if __name__ == "__main__":
-    main()
+    export(*map(Path, sys.argv[1:4]), trust_remote_code="--trust-remote-code" in sys.argv[4:])

@@ -7,10 +7,10 @@ from typing import Any, Self
 import numpy as np
 from torch.utils.data import Sampler
 
-from ocr_train.data.augmentation import Visit
+from ocr_train.data.augmentation import IndexInEpoch
 
 
-class MixtureSampler(Sampler[int | Visit]):
+class MixtureSampler(Sampler[int | IndexInEpoch]):
     """Gives the first epoch in the dataset's own order, and later ones shuffled by whole runs."""
 
     first_shuffled_epoch: float = 1
@@ -23,7 +23,8 @@ class MixtureSampler(Sampler[int | Visit]):
         if not (run_length or augments):
             return None
         sampler = cls(len(dataset), run_length or 1, seed, rank=rank, replicas=replicas)
-        sampler.first_shuffled_epoch = 1 if run_length else 0 if shuffle else math.inf
+        if not run_length:  # there is no order to keep
+            sampler.first_shuffled_epoch = 0 if shuffle else math.inf
         sampler.tells_epoch = bool(augments)
         return sampler
 
@@ -35,7 +36,7 @@ class MixtureSampler(Sampler[int | Visit]):
     def __len__(self) -> int:
         return self._places // self._replicas
 
-    def __iter__(self) -> Iterator[int | Visit]:
+    def __iter__(self) -> Iterator[int | IndexInEpoch]:
         return _Epoch(self)
 
     def set_epoch(self, epoch: int) -> None:
@@ -49,21 +50,21 @@ class MixtureSampler(Sampler[int | Visit]):
         return runs.ravel()[self._rank :: self._replicas][: len(self)]
 
 
-class _Epoch(Iterator[int | Visit]):
+class _Epoch(Iterator[int | IndexInEpoch]):
     """The loader saves and restores this with each checkpoint."""
 
     def __init__(self, sampler: MixtureSampler) -> None:
         self._sampler = sampler
         self.load_state_dict({"epoch": sampler.epoch, "given": 0})
 
-    def __next__(self) -> int | Visit:
+    def __next__(self) -> int | IndexInEpoch:
         if self._given == len(self._share):
             # GRPO never calls `set_epoch`, and a loader opens more iterators than it has epochs.
             self._sampler.set_epoch(self._epoch + 1)
             raise StopIteration
         self._given += 1
         item = int(self._share[self._given - 1])
-        return Visit(item, self._epoch) if self._sampler.tells_epoch else item
+        return IndexInEpoch(item, self._epoch) if self._sampler.tells_epoch else item
 
     def state_dict(self) -> dict[str, int]:
         return {"epoch": self._epoch, "given": self._given}

@@ -2,7 +2,7 @@
 
 M-RoPE has four rows of position ids for a sequence. When a batch's sequences are equally long, torch nests them
 along those rows and not along the tokens. VERL 0.9.1 only relabels the tensor, and then fails or splits it wrongly.
-Layout pages, which all have one size, get there as soon as every answer reaches the length limit.
+Layout pages, which all have one size, get there as soon as every response reaches the length limit.
 """
 
 from typing import Any

@@ -4,8 +4,6 @@ With an untied head, VERL 0.9.1 shards every `Embedding` alone, and FSDP gathers
 Some towers never call their table: they read its weight, to scale it to the image.
 """
 
-# mypy: allow-untyped-calls
-
 from typing import Any
 
 from verl.utils import fsdp_utils

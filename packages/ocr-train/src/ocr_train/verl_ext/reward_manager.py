@@ -1,26 +1,25 @@
 """VERL's reward managers drop special tokens, so with them a perfect layout or table cannot match its label."""
 
-# mypy: allow-untyped-calls
-
 import math
 from typing import Any
 
 import torch
 from verl.experimental.reward_loop.reward_manager.naive import NaiveRewardManager
 
-from ocr_train.models.responses import decode_answer
+from ocr_train.models.responses import decode_response
 
 
 class MarkupRewardManager(NaiveRewardManager):
-    """VERL's default manager, but the reward function sees the answer's special tokens."""
+    """VERL's default manager, but the reward function sees the response's special tokens."""
 
     def __init__(self, config: Any, tokenizer: Any, compute_score: Any, **kwargs: Any) -> None:
         super().__init__(config, _MarkupDecoder(tokenizer), compute_score, **kwargs)
 
     async def run_single(self, data: Any) -> dict[str, Any]:
         result: dict[str, Any] = await super().run_single(data)
+        score = result["reward_score"]
         # Raising loses this rollout, and it is counted. A NaN would reach the weights through its group's advantages.
-        if not math.isfinite(score := result["reward_score"]):
+        if not math.isfinite(score):
             raise ValueError(f"The reward function returned {score}. It must return a finite number.")
         return result
 
@@ -32,4 +31,4 @@ class _MarkupDecoder:
         self._tokenizer = tokenizer
 
     def decode(self, token_ids: torch.Tensor, **_: object) -> str:
-        return decode_answer(self._tokenizer, token_ids.tolist())
+        return decode_response(self._tokenizer, token_ids.tolist())

@@ -1,7 +1,5 @@
 """VERL's RL dataset, for views and for images that are referenced by a relative path."""
 
-# mypy: allow-untyped-calls
-
 import base64
 import json
 import secrets
@@ -15,14 +13,14 @@ import numpy as np
 from verl.utils.dataset.rl_dataset import RLHFDataset
 
 from ocr_schema import SampleError
-from ocr_train.data.augmentation import Damage, Schedule, Visit, augmented_files
+from ocr_train.data.augmentation import IndexInEpoch, Schedule, SeededPreset, augmented_files
 from ocr_train.data.files import image_finders, list_parquet_files, processor_options
 from ocr_train.data.images import resolve_image
 from ocr_train.data.row_cache import LazyRows
 from ocr_train.data.selection import select_rows
 from ocr_train.verl_ext import mixture_sampler
 
-PROCESSOR_OPTIONS = "processor_options"
+_PROCESSOR_OPTIONS = "processor_options"
 """The key in `extra_info` under which our agent loop finds a row's options, as JSON."""
 _FILE_NUMBER, _ROW_NUMBER = "ocr_train_file_number", "ocr_train_row_number"
 
@@ -57,9 +55,9 @@ class RlDataset(RLHFDataset):
         if self.run_length or self.schedule:
             mixture_sampler.install_in_grpo()
 
-    def __getitem__(self, item: int | Visit) -> Any:
+    def __getitem__(self, item: int | IndexInEpoch) -> Any:
         """A prompt is read once for its whole group, so the group sees one image."""
-        if not isinstance(item, Visit):
+        if not isinstance(item, IndexInEpoch):
             return super().__getitem__(item)
         self._epoch = item.epoch
         try:
@@ -69,17 +67,21 @@ class RlDataset(RLHFDataset):
 
     def _build_messages(self, example: dict[str, Any], key: str) -> Any:
         number = example.pop(_ROW_NUMBER)
-        damage = self.schedule.damage(self._epoch, number) if self.schedule and self._epoch is not None else None
-        return self.messages_of(example, example.pop(_FILE_NUMBER), damage)
+        preset = self.schedule.draw(self._epoch, number) if self.schedule and self._epoch is not None else None
+        return self.messages_of(example, example.pop(_FILE_NUMBER), preset)
 
-    def messages_of(self, example: dict[str, Any], file: int, damage: Damage | None = None) -> Any:
+    def messages_of(self, example: dict[str, Any], file: int, preset: SeededPreset | None = None) -> Any:
         """Return the prompt of a row of the file with this number, and note its processor options in the row."""
         if any(self._options):
             options = json.dumps(self._options[file].get(example.get("task", ""), {}))
-            example["extra_info"] = (example.get("extra_info") or {}) | {PROCESSOR_OPTIONS: options}
+            example["extra_info"] = (example.get("extra_info") or {}) | {_PROCESSOR_OPTIONS: options}
         entries = [resolve_image(entry, self._finders[file]) for entry in example.get(self.image_key) or []]
-        images = list(map(_undecoded, augmented_files(entries, example, damage) if damage else entries))
+        images = list(map(_undecoded, augmented_files(entries, example, preset) if preset else entries))
         return super()._build_messages({**example, self.image_key: images}, self.prompt_key)
+
+
+def processor_options_in(row: dict[str, Any]) -> Any:
+    return json.loads((row.get("extra_info") or {}).get(_PROCESSOR_OPTIONS) or "{}")
 
 
 def _undecoded(image: dict[str, Any]) -> dict[str, Any]:

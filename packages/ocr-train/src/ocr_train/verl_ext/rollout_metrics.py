@@ -5,8 +5,6 @@ the trainer's process by name. Its hook for a sampler would switch off `algorith
 validation's metrics, so three private methods are wrapped instead.
 """
 
-# mypy: allow-untyped-calls
-
 import logging
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
@@ -33,7 +31,7 @@ class _Prompt(NamedTuple):
 
 
 @dataclass
-class RolloutLedger:
+class RolloutTracker:
     """Follows each prompt from when it is sent until its rollouts are in."""
 
     _waiting: dict[str, _Prompt] = field(default_factory=dict)
@@ -47,7 +45,7 @@ class RolloutLedger:
         for uid, extra, task, wanted in zip(*columns, column("__rollout_n__", rollouts), strict=True):
             self._waiting[uid] = _Prompt(str(extra.get("sample_id") or extra.get("index", "?")), str(task), int(wanted))
 
-    def settle(self, buffer: Any) -> None:
+    def count_failures(self, buffer: Any) -> None:
         """Count what is missing from the groups that VERL's replay buffer has marked as failed."""
         for partition, uids in buffer.failure_keys.items():
             for uid in uids & self._waiting.keys():
@@ -67,7 +65,7 @@ class RolloutLedger:
         return self._failed.pop(partition, 0)
 
 
-_ledger = RolloutLedger()
+_tracker = RolloutTracker()
 
 
 class RecordingLoopManager(AgentLoopManagerTQ):
@@ -76,7 +74,7 @@ class RecordingLoopManager(AgentLoopManagerTQ):
     def generate_sequences(self, prompts: Any) -> None:
         rollout = self.config.actor_rollout_ref.rollout
         # VERL sets this key only on a validation batch.
-        _ledger.record(prompts, rollout.val_kwargs.n if "validate" in prompts else rollout.n)
+        _tracker.record(prompts, rollout.val_kwargs.n if "validate" in prompts else rollout.n)
         super().generate_sequences(prompts)
 
 
@@ -97,9 +95,9 @@ _verls_metrics = PPOTrainer._compute_metrics
 _verls_validation_metrics = PPOTrainer._val_metrics_update
 
 
-def _sync_and_settle(self: Any) -> None:
+def _sync_and_count(self: Any) -> None:
     _verls_sync(self)
-    _ledger.settle(self)
+    _tracker.count_failures(self)
 
 
 def _compute_metrics(self: Any, batch: Any, metrics: dict[str, Any], *args: Any, **kwargs: Any) -> None:
@@ -107,14 +105,14 @@ def _compute_metrics(self: Any, batch: Any, metrics: dict[str, Any], *args: Any,
     keys = [key for key, tag in zip(batch.keys, batch.tags, strict=True) if not tag.get("is_padding")]
     fields = ["data_source", "rm_scores", "extra_fields"]
     metrics |= rewards_by_task(tq.kv_batch_get(keys=keys, partition_id=batch.partition_id, select_fields=fields))
-    metrics["training/failed_rollouts"] = _ledger.take_failed("train")
+    metrics["training/failed_rollouts"] = _tracker.take_failed("train")
 
 
 def _validation_metrics(self: Any, *args: Any, **kwargs: Any) -> dict[str, float]:
-    return _verls_validation_metrics(self, *args, **kwargs) | {"val-aux/failed_rollouts": _ledger.take_failed("val")}
+    return _verls_validation_metrics(self, *args, **kwargs) | {"val-aux/failed_rollouts": _tracker.take_failed("val")}
 
 
-ReplayBuffer._sync_metadata_from_transfer_queue = _sync_and_settle  # type: ignore[method-assign]
+ReplayBuffer._sync_metadata_from_transfer_queue = _sync_and_count  # type: ignore[method-assign]
 PPOTrainer._compute_metrics = _compute_metrics  # type: ignore[method-assign]
 PPOTrainer._val_metrics_update = _validation_metrics  # type: ignore[method-assign]
 flat_groups.install()

@@ -10,7 +10,7 @@ from verl.utils.dataset.multiturn_sft_dataset import MultiTurnSFTDataset
 from verl.utils.tokenizer.chat_template import extract_system_prompt_and_generation
 
 from ocr_schema import OcrError
-from ocr_train.data.augmentation import COLUMNS, Damage, Schedule, Visit, augmented
+from ocr_train.data.augmentation import COLUMNS, IndexInEpoch, Schedule, SeededPreset, augmented
 from ocr_train.data.files import image_finders, list_parquet_files, processor_options
 from ocr_train.data.images import resolve_image
 from ocr_train.data.row_cache import LazyRows
@@ -41,25 +41,25 @@ class SftDataset(MultiTurnSFTDataset):
     def __len__(self) -> int:
         return len(self.rows)
 
-    def __getitem__(self, item: int | Visit) -> Any:
-        number, damage = self.row_and_damage(item)
+    def __getitem__(self, item: int | IndexInEpoch) -> Any:
+        number, preset = self.row_and_preset(item)
         try:
-            return self.encode(self._stored[number], self._stored.locate(number)[0], damage)
+            return self.encode(self._stored[number], self._stored.locate(number)[0], preset)
         except Exception as error:
             raise OcrError(
                 f"{self.name_of(number)} cannot be trained on. {type(error).__name__}: {error}. Correct or remove it."
             ) from error
 
-    def row_and_damage(self, item: int | Visit) -> tuple[int, Damage | None]:
-        if not isinstance(item, Visit):
+    def row_and_preset(self, item: int | IndexInEpoch) -> tuple[int, SeededPreset | None]:
+        if not isinstance(item, IndexInEpoch):
             return int(self.rows[item]), None
         number = int(self.rows[item.item])
-        return number, self.schedule.damage(item.epoch, number) if self.schedule else None
+        return number, self.schedule.draw(item.epoch, number) if self.schedule else None
 
-    def encode(self, row: dict[str, Any], file: int, damage: Damage | None = None) -> Any:
+    def encode(self, row: dict[str, Any], file: int, preset: SeededPreset | None = None) -> Any:
         """Return the tensors of a row of the file with this number."""
         return self._encode(
-            self._with_media_opened(row, file, damage), self._options[file].get(row.get("task", ""), {})
+            self._with_media_opened(row, file, preset), self._options[file].get(row.get("task", ""), {})
         )
 
     def name_of(self, number: int) -> str:
@@ -70,11 +70,11 @@ class SftDataset(MultiTurnSFTDataset):
     def _text_columns(self) -> list[str]:
         return [self.messages_key]
 
-    def _with_media_opened(self, row: dict[str, Any], file: int, damage: Damage | None = None) -> dict[str, Any]:
+    def _with_media_opened(self, row: dict[str, Any], file: int, preset: SeededPreset | None = None) -> dict[str, Any]:
         entries = [resolve_image(entry, self._finders[file]) for entry in row.get(self.image_key) or []]
         if entries and not self.processor:
             raise ValueError("the model reads no images")
-        entries = augmented(entries, row, damage) if damage else entries
+        entries = augmented(entries, row, preset) if preset else entries
         images = [family_of_processor(self.processor).open_image(entry, self.processor) for entry in entries]
         media = {self.image_key: images, self.video_key: row.get(self.video_key) or []}
         # VERL wants a processor as soon as a row has one of these columns, even an empty one.
@@ -118,9 +118,9 @@ class SftDataset(MultiTurnSFTDataset):
     def _tokenized(
         self, messages: Sequence[Message], options: dict[str, Any], thinking: dict[str, bool]
     ) -> tuple[list[int], list[bool], dict[str, Any]]:
-        speaker: Any = self.processor or self.tokenizer
+        processor: Any = self.processor or self.tokenizer
         family = family_of_processor(self.processor)
-        passages = Chat(speaker, {**self.apply_chat_template_kwargs, **thinking}).passages(messages)
+        segments = Chat(processor, {**self.apply_chat_template_kwargs, **thinking}).segments(messages)
         images: list[list[Any]] = [[]]  # of each passage
         for turn in messages:
             if turn["role"] == "assistant":
@@ -128,13 +128,14 @@ class SftDataset(MultiTurnSFTDataset):
             else:
                 images[-1] += [family.open_image(part, self.processor) for part in image_parts([turn])]
         ids, trained, tensors = [], [], []
-        for passage, own in zip(passages, images, strict=True):
-            own_ids, own_tensors = family.encode(speaker, passage.text, own, options)
+        for segment, own in zip(segments, images, strict=True):
+            own_ids, own_tensors = family.encode(processor, segment.text, own, options)
             ids += own_ids
-            trained += [passage.is_trained] * len(own_ids)
-            tensors += [own_tensors] if own else []
+            trained += [segment.is_trained] * len(own_ids)
+            if own:
+                tensors.append(own_tensors)
         if len(tensors) > 1:
-            tensors = [family.batch_images(tensors, speaker.config)]
+            tensors = [family.batch_images(tensors, processor.config)]
         return ids, trained, tensors[0] if tensors else {}
 
 

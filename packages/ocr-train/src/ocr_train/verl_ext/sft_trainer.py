@@ -3,8 +3,6 @@
 python -m ocr_train.verl_ext.sft_trainer MODULE_OR_SCRIPT [HYDRA_OVERRIDE ...]
 """
 
-# mypy: allow-untyped-calls
-
 import runpy
 import sys
 import time
@@ -42,13 +40,13 @@ class ClockedLoader:
         return len(self._loader)
 
     def __iter__(self) -> Iterator[Any]:
-        asked = time.perf_counter()
+        requested_at = time.perf_counter()
         for batch in self._loader:
-            waited = torch.tensor(time.perf_counter() - asked, device=get_device_id())
+            waited = torch.tensor(time.perf_counter() - requested_at, device=get_device_id())
             torch.distributed.all_reduce(waited, torch.distributed.ReduceOp.MAX)
             self.wait_seconds = waited.item()
             yield batch
-            asked = time.perf_counter()
+            requested_at = time.perf_counter()
 
 
 class ExactCheckpointHandler(CheckpointHandler):
@@ -149,7 +147,8 @@ class SftTrainer(sft_trainer.SFTTrainer):
             if self.engine.is_mp_src_rank_with_outputs():
                 losses.append(tensordict_utils.get(output, "metrics")["loss"])
         loss = torch.tensor(losses, device=self.device_name).mean()
-        if self.engine.is_mp_src_rank_with_outputs() and (group := self.engine.get_data_parallel_group()):
+        group = self.engine.get_data_parallel_group() if self.engine.is_mp_src_rank_with_outputs() else None
+        if group:
             torch.distributed.all_reduce(loss, op=torch.distributed.ReduceOp.AVG, group=group)
         return loss.item()
 

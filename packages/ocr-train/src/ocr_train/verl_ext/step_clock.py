@@ -1,7 +1,5 @@
 """Importing this adds the time of a step and the throughput to SFT's log, under the names that GRPO's log has."""
 
-# mypy: allow-untyped-calls
-
 import os
 import time
 from typing import Any
@@ -12,9 +10,9 @@ _verls_log = Tracking.log
 
 
 def _log_with_time(self: Any, data: dict[str, Any], step: int, *args: Any, **kwargs: Any) -> None:
-    now = time.perf_counter()
+    now, previous = time.perf_counter(), getattr(self, "_last_logged_at", None)
     # The first step has nothing to be timed from, and is mostly warm-up.
-    if "train/global_tokens" in data and (previous := getattr(self, "_last_logged_at", None)):
+    if "train/global_tokens" in data and previous:
         seconds, devices = now - previous, int(os.environ.get("WORLD_SIZE", "1"))
         data = data | {
             "perf/time_per_step": seconds,

@@ -1,6 +1,5 @@
 """Put single rows through the trainer's own dataset class, for `check`. No file is indexed, and nothing is written."""
 
-import json
 import sys
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,7 +9,7 @@ from omegaconf import OmegaConf
 
 from ocr_train.models.chat import Chat, has_only_images, image_parts
 from ocr_train.models.registry import family_of_processor
-from ocr_train.verl_ext.rl_dataset import PROCESSOR_OPTIONS, RlDataset
+from ocr_train.verl_ext.rl_dataset import RlDataset, processor_options_in
 
 
 class Sequence(NamedTuple):
@@ -36,8 +35,8 @@ def load_row(data: Any, tokenizer: Any, processor: Any, file: Path, row: dict[st
 def _prompt_ids(messages: Any, row: dict[str, Any], data: Any, tokenizer: Any, processor: Any) -> list[int]:
     if not has_only_images(messages):
         return []
-    family, speaker = family_of_processor(processor), processor or tokenizer
-    own = json.loads((row.get("extra_info") or {}).get(PROCESSOR_OPTIONS) or "{}")
-    text = Chat(speaker, data.get("apply_chat_template_kwargs")).prompt(messages, row.get("task"))
+    family, preprocessor = family_of_processor(processor), processor or tokenizer
+    own = processor_options_in(row)
+    text = Chat(preprocessor, data.get("apply_chat_template_kwargs")).prompt(messages, row.get("task"))
     images = [family.open_image(part, processor) for part in image_parts(messages)]
-    return family.encode(speaker, text, images, {**data.get("mm_processor_kwargs", {}), **own})[0]
+    return family.encode(preprocessor, text, images, {**data.get("mm_processor_kwargs", {}), **own})[0]

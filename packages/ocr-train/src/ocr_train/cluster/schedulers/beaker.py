@@ -23,9 +23,9 @@ _logger = logging.getLogger(__name__)
 def render(job: Job) -> Rendered:
     settings, run = job.settings, job.run
     if run.device != "cuda":
-        raise ConfigError("Beaker schedules only NVIDIA GPUs. Pass --device cuda.")
+        raise ConfigError(f"Beaker schedules only NVIDIA GPUs. Use {run.spell('device', 'cuda')}.")
     if not job.image:
-        raise ConfigError("Beaker needs an image. Pass --image REGISTRY/NAME, or beaker://USER/NAME.")
+        raise ConfigError(f"Beaker needs an image. Set {job.spell('image')} to REGISTRY/NAME or beaker://USER/NAME.")
     if settings.priority not in (None, *_PRIORITIES):
         raise ConfigError(
             f"Beaker has no priority {settings.priority!r}. {did_you_mean(str(settings.priority), _PRIORITIES)}"
@@ -33,11 +33,11 @@ def render(job: Job) -> Rendered:
     if run.method == "grpo" and run.nnodes > 1 and "RAY_AUTH_TOKEN" not in settings.secrets:
         raise ConfigError(
             "GRPO's nodes need a token in common. Store one with `beaker secret write ray-token "
-            '"$(openssl rand -hex 32)"`, and pass --secret RAY_AUTH_TOKEN=ray-token.'
+            f'"$(openssl rand -hex 32)"`, and name it for RAY_AUTH_TOKEN in {job.spell("secrets")}.'
         )
     job.refuse_mounts("pvc://", scheduler="Beaker")
     if not settings.preemptible:
-        _logger.warning("Beaker may interrupt any job. Pass --preemptible to have this one resume by itself.")
+        _logger.warning("Beaker may interrupt any job. Set %s to have this one resume.", job.spell("preemptible"))
     document = {"version": "v2", "description": job.name, "budget": settings.account, "tasks": [_task(job, job.image)]}
     workspace = [f"--workspace={settings.namespace}"] if settings.namespace else []
     client = ("beaker", "experiment", "create", f"--name={job.spec.id}", *workspace, "/dev/stdin")

@@ -18,9 +18,9 @@ _OLDEST_RAY = "2.53.0"
 def render(job: Job) -> Rendered:
     settings, run = job.settings, job.run
     if not job.image:
-        raise ConfigError("KubeRay needs an image. Pass --image REGISTRY/NAME.")
+        raise ConfigError(f"KubeRay needs an image. Set {job.spell('image')} to REGISTRY/NAME.")
     if run.device == "cpu":
-        raise ConfigError("A CPU rehearsal stays on one machine. Use --to ray for it.")
+        raise ConfigError("A CPU run stays on one machine. Use --to ray for it.")
     job.refuse_mounts("weka://", scheduler="KubeRay")
     node = {"rayStartParams": _start_parameters(job), "template": {"spec": _pod(job)}}
     workers = {"groupName": "workers", **dict.fromkeys(("replicas", "minReplicas", "maxReplicas"), run.nnodes - 1)}
@@ -49,9 +49,9 @@ def render(job: Job) -> Rendered:
 def _start_parameters(job: Job) -> dict[str, str]:
     count = job.run.devices_per_node
     # The operator pastes these into a shell command, and does not count Ascend devices itself.
-    return (
-        {"resources": json.dumps(json.dumps({"NPU": count}))} if job.run.device == "npu" else {"num-gpus": str(count)}
-    )
+    if job.run.device == "npu":
+        return {"resources": json.dumps(json.dumps({"NPU": count}))}
+    return {"num-gpus": str(count)}
 
 
 def _pod(job: Job) -> dict[str, Any]:
@@ -90,6 +90,8 @@ def _environment(job: Job) -> list[dict[str, Any]]:
     for variable, secret in job.settings.secrets.items():
         name, _, key = secret.partition("/")
         if name != name.lower() or "_" in name:
-            raise ConfigError(f"{variable} needs the name of a Kubernetes secret: --secret {variable}=SECRET[/KEY].")
+            raise ConfigError(
+                f"{variable} needs the name of a Kubernetes secret in {job.spell('secrets')}: SECRET[/KEY]."
+            )
         entries.append({"name": variable, "valueFrom": {"secretKeyRef": {"name": name, "key": key or variable}}})
     return entries

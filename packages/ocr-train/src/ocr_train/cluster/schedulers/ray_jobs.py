@@ -14,8 +14,9 @@ UNSUPPORTED = (
 
 
 def render(job: Job) -> Rendered:
-    if name := next((name for name, value in job.variables.items() if "$" in value), None):
-        raise ConfigError(f"Ray would expand the $ in {name}. Set that variable on the nodes, before Ray starts.")
+    for name, value in job.variables.items():
+        if "$" in value:
+            raise ConfigError(f"Ray would expand the $ in {name}. Set that variable on the nodes, before Ray starts.")
     address = job.settings.address or os.environ.get("RAY_API_SERVER_ADDRESS") or "http://127.0.0.1:8265"
     if not address.startswith(("http://", "https://")):
         raise ConfigError(f"{address} is not a Ray dashboard. Give its URL, such as http://127.0.0.1:8265.")

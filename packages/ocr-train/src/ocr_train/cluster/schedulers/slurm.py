@@ -4,6 +4,7 @@ import math
 import re
 import shlex
 import sysconfig
+from itertools import chain
 
 from ocr_schema import ConfigError
 from ocr_train.cluster.job import Job, Rendered
@@ -49,13 +50,14 @@ def render(job: Job) -> Rendered:
 def _values(job: Job) -> dict[str, str]:
     settings, run = job.settings, job.run
     gres = settings.device_resource or _GRES[run.device]
+    default_memory = None if settings.cpus_per_node else 0  # with 0, the job gets all of a node's
     values = {
         "job-name": job.name,
         "nodes": run.nnodes,
         "ntasks-per-node": 1,
         "gres": gres and f"{gres}:{run.devices_per_node}",
         "cpus-per-task": settings.cpus_per_node,
-        "mem": f"{settings.memory_gib}G" if settings.memory_gib else None if settings.cpus_per_node else 0,
+        "mem": f"{settings.memory_gib}G" if settings.memory_gib else default_memory,
         "partition": settings.queue,
         "account": settings.account,
         "qos": settings.priority,
@@ -102,10 +104,11 @@ def _for_enroot(image: str) -> str:
 def _mounts(job: Job) -> str:
     if not job.image:
         raise ConfigError(
-            "Without an image, a Slurm job sees the nodes' own folders. Drop the mounts, or give --image."
+            f"Without {job.spell('image')}, a job sees the nodes' own folders. Unset {job.spell('mounts')}."
         )
     job.refuse_mounts("pvc://", "weka://", scheduler="Slurm")
     pairs = [(mount.source, mount.target) for mount in job.settings.mounts]
-    if path := next((path for pair in pairs for path in pair if re.search(r"[,:\s\\]", path)), None):
-        raise ConfigError(f"Pyxis cannot mount {path!r}: no comma, colon, space or backslash. Mount a folder above it.")
+    for path in chain(*pairs):
+        if re.search(r"[,:\s\\]", path):
+            raise ConfigError(f"Pyxis cannot mount {path!r}: no comma, colon, space or backslash. Mount its parent.")
     return ",".join(map(":".join, pairs))

@@ -11,7 +11,7 @@ def attend(
     q: Any, k: Any, v: Any, softmax_scale: Any = None, causal: bool = False, window_size: Any = None, **_: Any
 ) -> Any:
     if window_size:
-        raise ValueError("A CPU has no sliding window for joined rows. Set USE_REMOVE_PADDING=False.")
+        raise ValueError("A CPU has no sliding window for joined rows. Turn the setting remove_padding off.")
     heads_first = (one.transpose(1, 2) for one in (q, k, v))
     attention: Any = torch.nn.functional.scaled_dot_product_attention
     return attention(*heads_first, is_causal=causal, scale=softmax_scale, enable_gqa=True).transpose(1, 2)

@@ -11,13 +11,13 @@ from verl.workers.rollout.base import BaseRollout
 from verl.workers.rollout.replica import RolloutReplica, TokenOutput
 from verl.workers.rollout.utils import qwen2_5_vl_dedup_image_tokens
 
-from ocr_train.data.passes import Room, Row, fill_passes
+from ocr_train.data.passes import PassBudget, RowSize, fill_passes
 from ocr_train.models.loading import auto_class, load_processor
 from ocr_train.models.registry import family_of_processor
 from ocr_train.models.responses import decode, stop_ids
 
 _WAIT_FOR_MORE_SECONDS = 0.1
-_BATCH = Room(tokens=4096, image_tokens=4096, is_padded=True)
+_BATCH = PassBudget(tokens=4096, image_tokens=4096, is_padded=True)
 
 
 def _server_name(rank: int) -> str:
@@ -29,7 +29,7 @@ class _Request(NamedTuple):
     images: dict[str, Any]
     sampling: tuple[float, float, int]
     """Temperature, top-p and top-k."""
-    answer: asyncio.Future[tuple[list[int], list[float]]]
+    response: asyncio.Future[tuple[list[int], list[float]]]
 
 
 class _Scores(LogitsProcessor):
@@ -57,7 +57,7 @@ class _Scores(LogitsProcessor):
 class Server:
     def __init__(self, model_path: str, max_new_tokens: int, seed: int) -> None:
         torch.manual_seed(seed)
-        # Random weights on purpose: the answers make sense only if the trainer's weights arrive.
+        # Random weights on purpose: the responses make sense only if the trainer's weights arrive.
         self._processor = load_processor(model_path)
         self._family = family_of_processor(self._processor)
         self._model = auto_class(self._processor.config).from_config(self._processor.config).float().eval()
@@ -83,11 +83,12 @@ class Server:
             text = decode(self._processor.tokenizer, qwen2_5_vl_dedup_image_tokens(prompt_ids, self._processor))
             prompt_ids, images = self._family.encode(self._processor, text, image_data, mm_processor_kwargs)
         sampling = float(sampling_params["temperature"]), float(sampling_params["top_p"]), sampling_params["top_k"]
-        self._waiting.append(request := _Request(prompt_ids, images, sampling, asyncio.Future()))
+        request = _Request(prompt_ids, images, sampling, asyncio.Future())
+        self._waiting.append(request)
         await asyncio.sleep(_WAIT_FOR_MORE_SECONDS)
         if self._waiting and self._waiting[-1] is request:
-            self._answer_all()
-        ids, log_probs = await request.answer
+            self._respond_to_all()
+        ids, log_probs = await request.response
         return TokenOutput(
             token_ids=ids,
             log_probs=log_probs if sampling_params.get("logprobs") else None,
@@ -95,21 +96,23 @@ class Server:
             extra_fields={"global_steps": self._step},
         )
 
-    def _answer_all(self) -> None:
+    def _respond_to_all(self) -> None:
         waiting, self._waiting = self._waiting, []
         rows = [
-            Row((len(one.prompt_ids),), kind=(one.sampling, self._family.pass_kind(one.images) if one.images else None))
+            RowSize(
+                (len(one.prompt_ids),), kind=(one.sampling, self._family.pass_kind(one.images) if one.images else None)
+            )
             for one in waiting
         ]
         for numbers in fill_passes(rows, _BATCH):
             batch = [waiting[number] for number in numbers]
             try:
-                self._answer(batch)
+                self._respond(batch)
             except Exception as error:  # noqa: BLE001 (each caller raises it, and none waits for ever)
                 for request in batch:
-                    request.answer.set_exception(error)
+                    request.response.set_exception(error)
 
-    def _answer(self, batch: list[_Request]) -> None:
+    def _respond(self, batch: list[_Request]) -> None:
         config, tokenizer, ends = self._model.config, self._processor.tokenizer, stop_ids(self._processor.tokenizer)
         inputs = tokenizer.pad(
             {"input_ids": [one.prompt_ids for one in batch]}, padding_side="left", return_tensors="pt"
@@ -131,10 +134,10 @@ class Server:
             logits_processor=[scores],
             **options,
         )
-        answers = sequences[:, inputs["input_ids"].shape[1] :].tolist()
-        for request, ids, log_probs in zip(batch, answers, scores.of(sequences), strict=True):
+        responses = sequences[:, inputs["input_ids"].shape[1] :].tolist()
+        for request, ids, log_probs in zip(batch, responses, scores.of(sequences), strict=True):
             length = next((at + 1 for at, token in enumerate(ids) if token in ends), len(ids))
-            request.answer.set_result((ids[:length], log_probs[:length]))
+            request.response.set_result((ids[:length], log_probs[:length]))
 
 
 class Replica(RolloutReplica):

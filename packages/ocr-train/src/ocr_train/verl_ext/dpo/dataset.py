@@ -1,11 +1,11 @@
-"""Rows of a prompt and two answers, each answer encoded as SFT would encode it."""
+"""Rows of a prompt and two responses, each response encoded as SFT would encode it."""
 
 from typing import Any, NamedTuple
 
-from ocr_train.data.augmentation import Visit
+from ocr_train.data.augmentation import IndexInEpoch
 from ocr_train.verl_ext.sft_dataset import SftDataset
 
-_ANSWERS = ("chosen", "rejected")
+_RESPONSES = ("chosen", "rejected")
 
 
 class Pair(NamedTuple):
@@ -13,25 +13,25 @@ class Pair(NamedTuple):
     """Its position in the files put end to end."""
     chosen: dict[str, Any]
     rejected: dict[str, Any]
-    damaged_in: int | None = None
+    augmented_in: int | None = None
     """The epoch, if its image is augmented."""
 
 
 class PairDataset(SftDataset):
-    def __getitem__(self, item: int | Visit) -> Pair:
-        row, damage = self.row_and_damage(item)
+    def __getitem__(self, item: int | IndexInEpoch) -> Pair:
+        row, preset = self.row_and_preset(item)
         chosen, rejected = super().__getitem__(item)
-        return Pair(row, chosen, rejected, item.epoch if damage and isinstance(item, Visit) else None)
+        return Pair(row, chosen, rejected, item.epoch if preset and isinstance(item, IndexInEpoch) else None)
 
     def _text_columns(self) -> list[str]:
-        return ["prompt", *_ANSWERS]
+        return ["prompt", *_RESPONSES]
 
     def _encode(self, row: dict[str, Any], options: dict[str, Any]) -> Any:
-        return [self._encode_answer(row, row[column], options) for column in _ANSWERS]
+        return [self._encode_response(row, row[column], options) for column in _RESPONSES]
 
-    def _encode_answer(self, row: dict[str, Any], answer: str, options: dict[str, Any]) -> Any:
+    def _encode_response(self, row: dict[str, Any], response: str, options: dict[str, Any]) -> Any:
         sequence = super()._encode(
-            row | {self.messages_key: [*row["prompt"], {"role": "assistant", "content": answer}]}, options
+            row | {self.messages_key: [*row["prompt"], {"role": "assistant", "content": response}]}, options
         )
         # Every turn of the assistant is marked, but those within the prompt are not being judged.
         mask = sequence["loss_mask"]

@@ -11,8 +11,8 @@ from ocr_train.settings.dpo import PreferenceLoss
 REFERENCE_KEY = "reference_log_prob"
 
 
-def answer_log_probs(log_probs: Any, loss_mask: Any) -> torch.Tensor:
-    """Sum each sequence's log-probabilities over its answer. Position t scores token t + 1."""
+def response_log_probs(log_probs: Any, loss_mask: Any) -> torch.Tensor:
+    """Sum each sequence's log-probabilities over its response. Position t scores token t + 1."""
     sequences = zip(log_probs.unbind(), loss_mask.unbind(), strict=True)
     return torch.stack([torch.where(mask[1:].bool(), scores[:-1].float(), 0).sum() for scores, mask in sequences])
 
@@ -27,7 +27,7 @@ class PairLoss:
     sft_weight: float
 
     def __call__(self, model_output: Any, data: Any, dp_group: object = None) -> tuple[torch.Tensor, dict[str, float]]:
-        log_probs = answer_log_probs(model_output["log_probs"], data["loss_mask"])
+        log_probs = response_log_probs(model_output["log_probs"], data["loss_mask"])
         lengths = torch.stack([mask.sum() for mask in data["loss_mask"].unbind()])
         gains = log_probs if self.loss == "simpo" else log_probs - data[REFERENCE_KEY]
         chosen, rejected = (self.beta * (gains if self.loss == "dpo" else gains / lengths)).view(-1, 2).unbind(1)

@@ -1,5 +1,6 @@
 """Computes what the cache lacks of the reference's log-probabilities, with the trainer's own untrained model."""
 
+import math
 import os
 import time
 from collections.abc import Iterator
@@ -16,10 +17,10 @@ from verl.utils import tensordict_utils
 from verl.utils.checkpoint.checkpoint_manager import find_latest_ckpt_path
 
 from ocr_schema import OcrError
-from ocr_train.data.augmentation import Visit
+from ocr_train.data.augmentation import IndexInEpoch
 from ocr_train.data.reference_cache import LogProbs, ReferenceCache, model_hashes, pin_reference
 from ocr_train.installation import installed_version
-from ocr_train.verl_ext.dpo.losses import answer_log_probs
+from ocr_train.verl_ext.dpo.losses import response_log_probs
 
 _BATCHES_BETWEEN_SAVES = 50
 # The keys that change a row's tokens, or the numbers that the same weights give them.
@@ -40,9 +41,9 @@ def reference_log_probs(trainer: Any, loader: Any, epoch: int | None = None) -> 
     dataset = loader.dataset
     shared: list[Any] = [None, None]
     if trainer.rank == 0:
-        damage = {} if epoch is None else {"augmentation": [*dataset.schedule, epoch]}
+        preset = {} if epoch is None else {"augmentation": [*dataset.schedule, epoch]}
         cache = ReferenceCache.of(
-            trainer.config.dpo.cache_folders, dataset.files, dataset.total, _model(trainer) | damage
+            trainer.config.dpo.cache_folders, dataset.files, dataset.total, _model(trainer) | preset
         )
         shared = [cache, cache.read()]
     # Nodes may have caches of their own, and must agree on what is left to do.
@@ -51,8 +52,8 @@ def reference_log_probs(trainer: Any, loader: Any, epoch: int | None = None) -> 
 
     rows, items = np.unique(dataset.rows, return_index=True)
     if epoch is not None:
-        is_damaged = np.array([dataset.schedule.damage(epoch, int(row)) is not None for row in rows])
-        rows, items = rows[is_damaged], items[is_damaged]
+        is_augmented = np.array([dataset.schedule.draw(epoch, int(row)) is not None for row in rows])
+        rows, items = rows[is_augmented], items[is_augmented]
     missing = items[np.isnan(known[rows]).any(axis=1)]
     _say(trainer, f"{len(rows) - len(missing):,} of {len(rows):,} pairs are in {cache.copies[0]}")
     started, done = time.monotonic(), 0
@@ -60,7 +61,9 @@ def reference_log_probs(trainer: Any, loader: Any, epoch: int | None = None) -> 
         for numbers, log_probs in results:
             if not np.isfinite(log_probs).all():
                 name = dataset.name_of(numbers[np.isfinite(log_probs).all(axis=1).argmin()])
-                raise OcrError(f"{name} has no finite log-probability. Check MODEL_PATH, or set PRECISION=bf16.")
+                raise OcrError(
+                    f"{name} has no finite log-probability. Check the model, or make the setting precision bf16."
+                )
             known[numbers] = log_probs
         _save(cache, known)
         done = min(done + _BATCHES_BETWEEN_SAVES * trainer.global_batch_size, len(missing))
@@ -77,12 +80,12 @@ def _computed(trainer: Any, loader: Any, items: Any, epoch: int | None) -> Itera
         return
     engine, size = trainer.engine, trainer.global_batch_size
     # Every rank needs the same number of whole batches, so the first rows fill the last one.
-    batches = np.resize(items, (-(-len(items) // size), engine.get_data_parallel_size(), loader.batch_size))
+    batches = np.resize(items, (math.ceil(len(items) / size), engine.get_data_parallel_size(), loader.batch_size))
     own = batches[:, engine.get_data_parallel_rank()].tolist()
     # With torch's own generator, a run that found the cache would go on from another random state.
     pairs = DataLoader(
         loader.dataset,
-        batch_sampler=own if epoch is None else [[Visit(item, epoch) for item in batch] for batch in own],
+        batch_sampler=own if epoch is None else [[IndexInEpoch(item, epoch) for item in batch] for batch in own],
         collate_fn=loader.collate_fn,
         num_workers=loader.num_workers,
         generator=torch.Generator(),
@@ -91,7 +94,7 @@ def _computed(trainer: Any, loader: Any, items: Any, epoch: int | None) -> Itera
     for count, (taken, batch) in enumerate(zip(own, pairs, strict=True), 1):
         data = tensordict_utils.get_tensordict(batch, options)
         if (output := trainer.training_client.infer_batch(data)) is not None:
-            log_probs = answer_log_probs(output["log_probs"], data["loss_mask"]).view(-1, 2).numpy()
+            log_probs = response_log_probs(output["log_probs"], data["loss_mask"]).view(-1, 2).numpy()
             results.append(([loader.dataset.rows[item] for item in taken], log_probs))
         if count % _BATCHES_BETWEEN_SAVES == 0 or count == len(own):
             of_ranks: list[Any] = [None] * torch.distributed.get_world_size()

@@ -1,10 +1,9 @@
-"""Starts VERL's SFT trainer, or a user's own, on pairs of answers.
+"""Starts VERL's SFT trainer, or a user's own, on pairs of responses.
 
 python -m ocr_train.verl_ext.dpo.trainer MODULE_OR_SCRIPT [HYDRA_OVERRIDE ...]
 """
 
-# mypy: allow-untyped-calls
-
+import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -38,9 +37,9 @@ class DpoTrainer(SftTrainer):
             if loader is not None:
                 loader.collate_fn = partial(_collate_pairs, self.collate_fn, None)
                 if self.config.dpo.loss != "simpo":
-                    # The reference must see the very image that the policy sees, or damage would count as learning.
+                    # The reference must see the very image that the policy sees, or noise would count as learning.
                     is_augmented = loader is self.train_dataloader and getattr(loader.dataset, "schedule", None)
-                    epochs = range(-(-self.total_training_steps // len(loader))) if is_augmented else ()
+                    epochs = range(math.ceil(self.total_training_steps / len(loader))) if is_augmented else ()
                     reference = {epoch: reference_log_probs(self, loader, epoch) for epoch in (None, *epochs)}
                     loader.collate_fn = partial(_collate_pairs, self.collate_fn, reference)
 
@@ -71,7 +70,7 @@ def _collate_pairs(
     batch = collate([sequence for pair in pairs for sequence in (pair.chosen, pair.rejected)])
     if reference is not None:
         batch[REFERENCE_KEY] = torch.from_numpy(
-            np.concatenate([reference[pair.damaged_in][pair.row] for pair in pairs])
+            np.concatenate([reference[pair.augmented_in][pair.row] for pair in pairs])
         )
     return batch
 

@@ -1,1 +1,1 @@
-"""Speed-ups of VERL's FSDP engine. None changes a loss or a gradient, and docs/speed.md describes each."""
+"""Speed-ups of VERL's FSDP engine. None changes a loss or a gradient."""

@@ -5,7 +5,7 @@ from typing import Any
 from verl.trainer.ppo.v1.replay_buffer import ReplayBuffer
 from verl.trainer.ppo.v1.trainer_base import PPOTrainer
 
-from ocr_train.data.passes import deal_groups
+from ocr_train.data.passes import assign_groups
 from ocr_train.launch.speed_ups import SpeedUps
 
 _POLL_SECONDS = 0.2
@@ -33,8 +33,8 @@ def regrouped(keys: list[str], tokens: list[int], *, ranks: int, rows_per_update
     for first in range(0, stretch, part):
         rows = [rank * stretch + first + within for rank in range(ranks) for within in range(part)]
         prompts = [keys[row].split("_")[0] for row in rows]
-        for own, hand in zip(stretches, deal_groups(prompts, [tokens[row] for row in rows], ranks), strict=True):
-            own += [rows[number] for number in hand]
+        for own, assigned in zip(stretches, assign_groups(prompts, [tokens[row] for row in rows], ranks), strict=True):
+            own += [rows[number] for number in assigned]
     return [row for own in stretches for row in own]
 
 

@@ -1,7 +1,5 @@
 """Gives each engine the launch's speed-ups, once its model is built. VERL imports this as `model.external_lib`."""
 
-# mypy: allow-untyped-calls
-
 from typing import Any
 
 from verl.workers.engine.fsdp.transformer_impl import FSDPEngineWithLMHead

@@ -1,7 +1,6 @@
 """What a vision tower made of each image: the latest in this process's memory, and the first in a shared folder."""
 
 import logging
-import secrets
 import shutil
 from contextlib import suppress
 from pathlib import Path
@@ -10,6 +9,8 @@ import torch
 from cachetools import LRUCache
 from safetensors import SafetensorError
 from safetensors.torch import load, save
+
+from ocr_schema.disk import replacing
 
 _logger = logging.getLogger(__name__)
 
@@ -45,10 +46,9 @@ class FeatureCache:
         if self._folder and features.nbytes <= self._room:
             self._room -= features.nbytes
             try:
-                (self._folder / key[-2:]).mkdir(parents=True, exist_ok=True)
                 # Whole or not at all, for the other ranks. The next launch starts afresh, so no step waits for a sync.
-                (unfinished := self._folder / secrets.token_hex(8)).write_bytes(save({"features": features}))
-                unfinished.replace(self._folder / key[-2:] / key)
+                with replacing(self._folder / key[-2:] / key) as file:
+                    file.write(save({"features": features}))
             except OSError as error:
                 self._room = 0
                 _logger.warning("%s takes no more images: %s. Training goes on.", self._folder, error.strerror)

@@ -8,7 +8,7 @@ from verl.utils.device import get_device_id
 from verl.workers.engine.fsdp import transformer_impl
 from verl.workers.engine.utils import prepare_micro_batches
 
-from ocr_train.data.passes import Room, Row, fill_passes, split_passes
+from ocr_train.data.passes import PassBudget, RowSize, fill_passes, split_passes
 from ocr_train.models.family import Family
 from ocr_train.verl_ext.speed.batch_rows import IMAGE_KEYS, column, image_inputs, image_tokens, rows_of
 
@@ -36,7 +36,7 @@ class FilledPasses:
         keys, inputs = column(data, IMAGE_KEYS), image_inputs(data)
         seen = image_tokens(data, self._engine.model_config.hf_config)
         rows = [
-            Row(
+            RowSize(
                 lengths=tuple(lengths[first : first + size]),
                 image=keys[first],
                 image_tokens=seen[first] * (1 if keys[first] else size),
@@ -44,7 +44,7 @@ class FilledPasses:
             )
             for first in range(0, len(data), size)
         ]
-        passes = fill_passes(rows, Room(*self._limits, is_padded=not _option(data, "use_remove_padding", True)))
+        passes = fill_passes(rows, PassBudget(*self._limits, is_padded=not _option(data, "use_remove_padding", True)))
         # Under FSDP, every rank takes part in every pass.
         count = torch.tensor(len(passes), device=get_device_id())
         torch.distributed.all_reduce(count, torch.distributed.ReduceOp.MAX)

@@ -22,7 +22,7 @@ _cache_in = cache(FeatureCache)  # so that GRPO's policy and its reference have 
 
 class _Pass(NamedTuple):
     keys: list[str]
-    """Of its rows that have images, in order."""
+    """The image keys of the pass's rows that have images, in order."""
     known: dict[str, torch.Tensor]
     new: dict[str, int]
     """The tokens of those that the tower is given."""
@@ -73,7 +73,7 @@ class SharedImages:
         self._is_cached = self._is_frozen or forward_only
         data = data.copy()
         # With LoRA, GRPO's reference is this same model with its adapters off.
-        tower = self._tower + "-base" * any(layer.disable_adapters for layer in self._adapters)
+        tower = f"{self._tower}-base" if any(layer.disable_adapters for layer in self._adapters) else self._tower
         keys = [f"{tower}-{_hash(row)}" if row else None for row in image_inputs(data)]
         tensordict_utils.assign_non_tensor_stack(data, IMAGE_KEYS, keys)
         return self._verls_batch(data, loss_function, forward_only=forward_only)
@@ -86,7 +86,8 @@ class SharedImages:
         known, new, pixels = {}, {}, []
         for key, row, tokens in zip(keys, rows, image_tokens(micro_batch, self._model.config), strict=True):
             if is_ours and key and key not in known and key not in new:
-                if self._is_cached and (features := self._cache.get(key)) is not None:
+                features = self._cache.get(key) if self._is_cached else None
+                if features is not None:
                     known[key] = features.to(get_device_id())
                 else:
                     new[key] = tokens

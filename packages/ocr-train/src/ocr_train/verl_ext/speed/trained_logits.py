@@ -1,4 +1,4 @@
-"""Computes the output layer only where it predicts an answer's token. Elsewhere, VERL gets zeros that no loss reads."""
+"""Computes logits only where they predict a response's token. Elsewhere, VERL gets zeros that no loss reads."""
 
 from typing import Any
 
@@ -59,15 +59,15 @@ def _predicting_places(batch: Any) -> torch.Tensor | None:
     """Return the places, in the rows put end to end, whose next token a loss may read. None stands for all."""
     if _flag(batch, "use_fused_kernels") or _flag(batch, "distillation_use_topk"):
         return None
-    ids, answers = batch["input_ids"], batch.get("responses", None)
-    if answers is None:
-        is_answer = batch["loss_mask"].values().bool()
-    elif answers.is_nested:  # GRPO's masks cover only the answers, with which the rows end
-        starts = (ids.offsets()[1:] - answers.offsets().diff()).repeat_interleave(ids.offsets().diff())
-        is_answer = torch.arange(len(starts), device=starts.device) >= starts
+    ids, responses = batch["input_ids"], batch.get("responses", None)
+    if responses is None:
+        is_response = batch["loss_mask"].values().bool()
+    elif responses.is_nested:  # GRPO's masks cover only the responses, with which the rows end
+        starts = (ids.offsets()[1:] - responses.offsets().diff()).repeat_interleave(ids.offsets().diff())
+        is_response = torch.arange(len(starts), device=starts.device) >= starts
     else:
         return None
-    is_wanted = is_answer.roll(-1)
+    is_wanted = is_response.roll(-1)
     is_wanted[0] |= ~is_wanted.any()  # or this rank would leave the backward pass out
     return torch.as_tensor(is_wanted.nonzero()[:, 0])
 

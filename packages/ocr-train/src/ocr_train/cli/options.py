@@ -1,8 +1,8 @@
-"""The options that describe a run, which the training commands, `check` and `submit` all take."""
+"""Groups of options that several commands take."""
 
 import inspect
 from collections.abc import Callable, Collection
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields, is_dataclass
 from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -15,7 +15,16 @@ if TYPE_CHECKING:
     from ocr_train.settings import AnyRun
 
 Method = Literal["sft", "grpo", "dpo"]
-_Command = Callable[..., None]
+Device = Literal["npu", "cuda", "cpu"]
+LOCAL, SERVED = "A local model", "A served model"
+
+
+def option_in(panel: str, help_text: str | None = None, *flags: str, **options: Any) -> Any:
+    return Option(*flags, help=help_text, rich_help_panel=panel, **options)
+
+
+ModelPath = Annotated[str | None, option_in(LOCAL, "A folder, a Hub id, or NAME:best.", show_default="$MODEL_PATH")]
+ServedName = Annotated[str | None, option_in(SERVED, "Its name there.", show_default="the only one")]
 
 
 def _option(help: str, default: str | bool = False, name: str = "") -> Any:
@@ -24,7 +33,7 @@ def _option(help: str, default: str | bool = False, name: str = "") -> Any:
 
 @dataclass(frozen=True)
 class RunOptions:
-    """Each field after `config` has the name of its setting, but for `drop_overlong`."""
+    """Describes a run. Each field after `config` has the name of its setting, but for `drop_overlong`."""
 
     overrides: Annotated[
         list[str] | None, Argument(help="Hydra overrides for VERL: key=value.", show_default=False)
@@ -37,7 +46,7 @@ class RunOptions:
     ] = None
     val_files: Annotated[list[str] | None, _option("The same, for validation.", "$VAL_FILE", "--val-file")] = None
     ckpts_dir: Annotated[str | None, _option("Where to save, and to resume from.", "$CKPTS_DIR")] = None
-    device: Annotated[Literal["npu", "cuda", "cpu"] | None, _option("cpu is a rehearsal.", "npu")] = None
+    device: Annotated[Device | None, _option("cpu is for smoke runs.", "npu")] = None
     nnodes: Annotated[int | None, _option("The number of nodes.", "$NNODES, or 1")] = None
     devices_per_node: Annotated[
         int | None, _option("NPUs or GPUs on each.", "$NPUS_PER_NODE, or 8", "--devices-per-node --npus-per-node")
@@ -64,20 +73,35 @@ class RunOptions:
         return ocr_train.resolve_run(method, config=config, flags=flags, overrides=overrides)
 
 
-def with_run_options(*, without: Collection[str]) -> Callable[[_Command], _Command]:
-    """Show Typer the fields of `RunOptions` in the place of a command's parameter `options`."""
-    fields = [field for name, field in inspect.signature(RunOptions).parameters.items() if name not in without]
+@dataclass(frozen=True)
+class InferenceOptions:
+    """Each field is an argument of both `evaluate` and `parse`."""
 
-    def decorate(command: _Command) -> _Command:
-        @wraps(command)
-        def gathering(**given: Any) -> None:
-            options = RunOptions(**{field.name: given.pop(field.name) for field in fields})
-            command(options=options, **given)
+    batch_size: Annotated[int, option_in(LOCAL, min=1)] = 8
+    device: Annotated[Device | None, option_in(LOCAL, show_default="the accelerator, if any")] = None
+    trust_remote_code: Annotated[bool, option_in(LOCAL, "Run the code in the model's folder.")] = False
+    retries: Annotated[int, option_in(SERVED, "After a timeout, a 429 or a 5xx.", min=0)] = 4
+    timeout_seconds: Annotated[float, option_in(SERVED, "For one response.", min=0.001)] = 600
 
-        own = inspect.signature(command).parameters.values()
-        parameters = [shown for one in own for shown in (fields if one.name == "options" else [one])]
-        vars(gathering)["__signature__"] = inspect.Signature(parameters)
-        gathering.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-        return gathering
 
-    return decorate
+def with_option_groups(command: Callable[..., None], *, without: Collection[str] = ()) -> Callable[..., None]:
+    """Show Typer the fields of each parameter that is a dataclass, as options of their own."""
+    groups: dict[str, Any] = {}
+    shown: list[inspect.Parameter] = []
+    for parameter in inspect.signature(command).parameters.values():
+        if is_dataclass(parameter.annotation):
+            groups[parameter.name] = parameter.annotation
+            shown += inspect.signature(groups[parameter.name]).parameters.values()
+        else:
+            shown.append(parameter)
+    shown = [one.replace(kind=inspect.Parameter.KEYWORD_ONLY) for one in shown if one.name not in without]
+
+    @wraps(command)
+    def gather(**given: Any) -> None:
+        for name, group in groups.items():
+            given[name] = group(**{one.name: given.pop(one.name) for one in fields(group) if one.name in given})
+        command(**given)
+
+    vars(gather)["__signature__"] = inspect.Signature(shown)
+    gather.__annotations__ = {one.name: one.annotation for one in shown}
+    return gather
