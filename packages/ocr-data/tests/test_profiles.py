@@ -5,6 +5,7 @@ import re
 from dataclasses import replace
 from io import BytesIO
 
+import lxml.html
 import numpy as np
 import pytest
 from hypothesis import given
@@ -88,7 +89,7 @@ def test_the_pages_draw_a_label_by_its_format(root):
 
     page = ocr_data.write_preview(view.root, output=root.path / "p.html").path.read_text()
 
-    assert page.count('<th rowspan="1" colspan="1">Head</th>') == 2
+    assert [cell.text_content() for cell in lxml.html.fromstring(page).xpath("//th[bdi]")].count("Head") == 2
     assert "left: 10.0%; top: 60.0%; width: 80.0%; height: 30.0%" in page
 
 

@@ -201,9 +201,10 @@ def test_answers_to_other_splits_are_not_unknown(root, tmp_path):
 
 def test_an_evaluation_of_another_build_or_of_shuffled_images_is_pointed_out(rows, tmp_path, caplog):
     (tmp_path / "request.json").write_text('{"format_version": 1, "view": "earlier", "shuffled_rows": 8}')
-    score_predictions("v", write(tmp_path / "predictions.jsonl", answers(rows)))
-    assert "another build of this view" in caplog.text
-    assert "--shuffle-images" in caplog.text
+    scoring = score_predictions("v", write(tmp_path / "predictions.jsonl", answers(rows)))
+    for shown in (caplog.text, scoring.report_file.read_text()):
+        assert "another build of this view" in shown
+        assert "--shuffle-images" in shown
 
 
 def test_error_rates_and_confusions_are_of_text_rows_and_fold_what_is_asked(root, rows, tmp_path):

@@ -14,7 +14,7 @@ from .inspect.status import read_status as read_status
 from .inspect.trace import trace as trace
 from .scoring.olmocr_bench import BenchmarkScore as BenchmarkScore
 from .scoring.olmocr_bench import score_olmocr_bench as score_olmocr_bench
-from .scoring.score import Scoring as Scoring
+from .scoring.result import Scoring as Scoring
 from .scoring.score import compare_predictions as compare_predictions
 from .scoring.score import score_predictions as score_predictions
 from .sources.example import Dropped as Dropped

@@ -51,23 +51,27 @@ def predictions_file(path: Path) -> Path:
     return file
 
 
-def warn_of_other_inputs(file: Path, view_fingerprint: str) -> None:
-    """Ids outlast a view's prompts and images, but `ocr-train evaluate` notes what its model was shown."""
+def warn_of_other_inputs(file: Path, view_fingerprint: str) -> list[str]:
+    """Log and return the warnings. Ids outlast a view's images, but `ocr-train evaluate` notes what it showed."""
     if file.name != _EVALUATED:
-        return
+        return []
     try:
         request_file = file.with_name("request.json")
         request = from_json(request_file.read_bytes())
         refuse_newer(request_file, request["format_version"], ScoredAnswer.FORMAT_VERSION)
         is_other_view, is_shuffled = request["view"] != view_fingerprint, request["shuffled_rows"]
     except (OSError, ValueError, LookupError, TypeError):
-        return  # another tool's
+        return []  # another tool's
+    warnings = []
     if is_other_view:
-        logger.warning("%s answers another build of this view, whose prompts or images may have differed.", file)
+        warnings.append("answers another build of this view, whose prompts or images may have differed")
     if preset := request.get("augment"):
-        logger.warning("%s was made with --augment %s, so it answers damaged images.", file, preset)
+        warnings.append(f"was made with --augment {preset}, so it answers damaged images")
     if is_shuffled:
-        logger.warning("%s was made with --shuffle-images, so it answers other images than the report shows.", file)
+        warnings.append("was made with --shuffle-images, so it answers other images than the report shows")
+    for warning in warnings:
+        logger.warning("%s %s.", file, warning)
+    return [f"{file.absolute().parent.name}/{file.name} {warning}." for warning in warnings]
 
 
 def refuse_newer_scores(path: Path, schema: pa.Schema) -> None:

@@ -15,12 +15,12 @@ from ocr_data.auditing.evidence import Case, Finding, examine
 from ocr_data.auditing.index import AuditIndex, FlaggedRow, RowLocation
 from ocr_data.auditing.review import REASONS, reviewed_records, write_review
 from ocr_data.errors import DataError
-from ocr_data.html.markup import canonical_form
 from ocr_data.predictions import predictions_file, warn_of_other_inputs
 from ocr_data.units.workers import Workers, map_units
 from ocr_data.views.folders import check_shards_are_whole, locked_view, open_shard
 from ocr_data.views.rows.recipe import CHECKS_REWARD
 from ocr_rewards import MAX_CHARACTERS
+from ocr_rewards.evaluation import canonical_form
 from ocr_schema import ConfigError, DataRoots, View
 
 logger = logging.getLogger(__name__)

@@ -99,7 +99,7 @@ def export_source(
             for unit, members in plan.items()
         )
         results = list(map_units(workers, export_unit, units, total=len(plan), step="export"))
-        receipts = sorted((receipt for receipt, _ in results), key=lambda receipt: receipt.unit)
+        receipts = [receipt for receipt, _ in results]
         strays = [] if len(sample_ids) < len(listing.sample_ids) else corrections.not_of(sample_ids)
         unapplied = [*(message for receipt in receipts for message in receipt.unapplied_corrections), *strays]
         report = _report(receipts, tasks, len(unapplied))

@@ -50,7 +50,6 @@ class _Shard:
 
 class _ShardResult(NamedTuple):
     findings: Findings
-    shard: _Shard
     id_hashes: NDArray[np.uint64]
     document_ids: set[str]
 
@@ -79,11 +78,12 @@ def validate_view(
         ]
         hashes: list[tuple[Path, NDArray[np.uint64]]] = []
         splits_of: dict[str, int] = {}  # a bit for each split, since there may be millions of documents
-        for result in map_units(workers or Workers(), _check_shard, shards, total=len(shards), step="check"):
+        results = map_units(workers or Workers(), _check_shard, shards, total=len(shards), step="check")
+        for shard, result in zip(shards, results, strict=True):
             findings.merge(result.findings)
-            hashes.append((opened.root / result.shard.file.path, result.id_hashes))
+            hashes.append((opened.root / shard.file.path, result.id_hashes))
             for document_id in result.document_ids:
-                splits_of[document_id] = splits_of.get(document_id, 0) | 1 << SPLITS.index(result.shard.split)
+                splits_of[document_id] = splits_of.get(document_id, 0) | 1 << SPLITS.index(shard.split)
         _check_ids_are_unique(findings, hashes)
         if not allow_split_documents:
             _check_documents_stay_together(findings, opened, splits_of)
@@ -148,7 +148,7 @@ def _check_shard(shard: _Shard) -> _ShardResult:
     except (OSError, pa.ArrowException, UnicodeDecodeError) as error:
         findings.add("unreadable_file", f"{path}: {error}", _REMEDY)
     findings.rows = len(hashes)
-    return _ShardResult(findings, shard, np.array(hashes, np.uint64), document_ids)
+    return _ShardResult(findings, np.array(hashes, np.uint64), document_ids)
 
 
 def _text_faults(row: dict[str, Any], shard: _Shard) -> Iterator[tuple[str, str]]:

@@ -12,7 +12,6 @@ from markupsafe import Markup, escape
 
 from ocr_data.html.formulas import draw_delimited, draw_formula
 from ocr_rewards.evaluation import Scan, split_tables
-from ocr_rewards.evaluation import canonical_form as canonical_form
 from ocr_rewards.formats import find_formulas
 
 MAX_DRAWN_CHARACTERS = 50_000

@@ -17,7 +17,7 @@ from ocr_data.sources.document import Document, Sample
 from ocr_data.sources.example import Example
 from ocr_data.sources.example_listing import ExampleSample
 from ocr_data.sources.files.embedded import EmbeddedImages
-from ocr_data.units.workers import Workers, map_in_order
+from ocr_data.units.workers import Workers, map_units
 from ocr_schema import CATEGORIES, SourceConfig, tables
 
 _UNIT_SAMPLES, _WHOLE_DOCUMENTS = 2000, 10
@@ -167,7 +167,7 @@ def try_source(config: SourceConfig, workers: Workers, limit: int | None = None)
         starts = range(0, len(names), _UNIT_SAMPLES)
         units = (list(map(listing.sample, names[start : start + _UNIT_SAMPLES])) for start in starts)
         quiet = Workers(1) if len(starts) < 2 else workers
-        for own in map_in_order(quiet, _try_unit, units, total=len(starts), step="try"):
+        for own in map_units(quiet, _try_unit, units, total=len(starts), step="try"):
             trial.include(own)
     trial.is_whole, trial.holds_images = not limit or len(listing.sample_ids) <= limit, embedded.has_written
     return trial

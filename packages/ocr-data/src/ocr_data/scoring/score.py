@@ -23,7 +23,7 @@ from ocr_data.predictions import (
 )
 from ocr_data.scoring.cases import choose_cases
 from ocr_data.scoring.report import write_report
-from ocr_data.scoring.result import Scoring as Scoring
+from ocr_data.scoring.result import Scoring
 from ocr_data.units.workers import Workers, map_units
 from ocr_data.views.folders import check_shards_are_whole, locked_view, reading_shard
 from ocr_rewards import RewardError
@@ -44,7 +44,7 @@ logger = logging.getLogger(__name__)
 
 _ROWS_PER_UNIT = 1000
 
-_Unit = tuple[int, list[tuple[dict[str, Any], dict[int, Prediction]]]]
+_Unit = list[tuple[dict[str, Any], dict[int, Prediction]]]
 
 
 class _Scored(NamedTuple):
@@ -125,8 +125,7 @@ def _score(
     given = read_predictions(files[0])
     with locked_view(view, roots) as opened:
         check_shards_are_whole(opened)
-        for file in files:
-            warn_of_other_inputs(file, opened.manifest.fingerprint)
+        other_inputs = [one for file in files for one in warn_of_other_inputs(file, opened.manifest.fingerprint)]
         by_split = {name: _shard_of_each_row(opened, name) for name in opened.manifest.splits}
         asked = {split: _shard_of_each_row(opened, split)} if split else by_split
         splits = tuple(name for name, rows in asked.items() if not given.keys().isdisjoint(rows))
@@ -169,7 +168,8 @@ def _score(
             raise DataError(f"Every request in {files[0]} failed, most with: {next(iter(scoring.errors))}")
         _write_scored(answers, output, opened)
         sections = choose_cases(answers, before.answers, shard_of, opened.images, worst)
-        write_report(scoring, files, sections, warnings + [f"The baseline: {warning}" for warning in before.warnings])
+        of_baseline = [f"The baseline: {warning}" for warning in before.warnings]
+        write_report(scoring, files, sections, other_inputs + warnings + of_baseline)
     return scoring
 
 
@@ -210,26 +210,21 @@ def _score_all(
                 yield row, given[row["id"]]
 
     waiting = rows()
-    units = enumerate(iter(lambda: list(islice(waiting, _ROWS_PER_UNIT)), []))
+    units = iter(lambda: list(islice(waiting, _ROWS_PER_UNIT)), [])
     total = ceil(sum(map(len, answered.values())) / _ROWS_PER_UNIT)
-    scored, sheet = {}, ErrorSheet()
-    for number, pairs in map_units(
-        workers, partial(_score_unit, folding), units, total=total, step=f"scoring {file.name}"
-    ):
-        scored[number] = [answer for answer, _ in pairs]
+    answers, sheet = [], ErrorSheet()
+    for pairs in map_units(workers, partial(_score_unit, folding), units, total=total, step=f"scoring {file.name}"):
         for answer, edits in pairs:
+            answers.append(answer)
             sheet.add(answer, edits)
-    answers = [answer for number in sorted(scored) for answer in scored[number]]
-    for answer in answers:
-        markup.add_score(answer)
+            markup.add_score(answer)
     warnings = list(markup.warnings())
     for warning in warnings:
         logger.warning("%s: %s", file, warning)
     return _Scored(answers, sheet, warnings)
 
 
-def _score_unit(folding: Folding | None, unit: _Unit) -> tuple[int, list[tuple[ScoredAnswer, Edits | None]]]:
-    number, rows = unit
+def _score_unit(folding: Folding | None, rows: _Unit) -> list[tuple[ScoredAnswer, Edits | None]]:
     scored = []
     try:
         for row, samples in rows:
@@ -238,7 +233,7 @@ def _score_unit(folding: Folding | None, unit: _Unit) -> tuple[int, list[tuple[S
                 scored.append((answer, None if answer.error else edits_of_answer(row, text or "", folding)))
     except RewardError as cause:
         raise DataError(str(cause)) from None
-    return number, scored
+    return scored
 
 
 def _write_scored(answers: Sequence[ScoredAnswer], path: Path, view: View) -> None:

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import AbstractContextManager
 from dataclasses import KW_ONLY, dataclass
-from functools import partial
 from itertools import islice
 from typing import Literal, TypeVar
 
@@ -33,43 +32,39 @@ class Workers:
 def map_units(
     workers: Workers, function: Callable[[Unit], Result], units: Iterable[Unit], *, total: int, step: str
 ) -> Iterator[Result]:
-    """Yield the results as they come. `units` is consumed no faster than it is worked on."""
+    """Yield the results in the order of their units. `units` is consumed no faster than it is worked on."""
     report = workers.on_progress or (lambda *_: None)
     report(step, 0, total)
-    for done, result in enumerate(_results(workers, function, iter(units), total), 1):
+    waiting: dict[int, Result] = {}
+    next_number = 0
+    for done, (number, result) in enumerate(_as_completed(workers, function, units, total), 1):
         report(step, done, total)
-        yield result
+        waiting[number] = result
+        while next_number in waiting:
+            yield waiting.pop(next_number)
+            next_number += 1
 
 
-def map_in_order(
-    workers: Workers, function: Callable[[Unit], Result], units: Iterable[Unit], *, total: int, step: str
-) -> list[Result]:
-    """Return all results, in the order of their units."""
-    results = dict(map_units(workers, partial(_numbered, function), enumerate(units), total=total, step=step))
-    return [results[number] for number in sorted(results)]
-
-
-def _numbered(function: Callable[[Unit], Result], unit: tuple[int, Unit]) -> tuple[int, Result]:
-    return unit[0], function(unit[1])
-
-
-def _results(
-    workers: Workers, function: Callable[[Unit], Result], units: Iterator[Unit], total: int
-) -> Iterator[Result]:
+def _as_completed(
+    workers: Workers, function: Callable[[Unit], Result], units: Iterable[Unit], total: int
+) -> Iterator[tuple[int, Result]]:
     backend: AbstractContextManager[tuple[Submit, int]]
     if workers.executor == "ray":
         backend = _ray_cluster(workers.num_workers)
     elif (size := min(total, workers.num_workers or loky.cpu_count())) > 1:
         backend = process_pool(size)
     else:
-        yield from map(function, units)
+        yield from enumerate(map(function, units))
         return
     with backend as (submit, window):
-        running: set[Future[Result]] = set()
-        window = workers.max_in_flight or window
-        while running := running | {submit(function, unit) for unit in islice(units, window - len(running))}:
-            finished, running = wait(running, return_when=FIRST_COMPLETED)
-            yield from (future.result() for future in finished)
+        numbered, window = enumerate(units), workers.max_in_flight or window
+        running: dict[Future[Result], int] = {}
+        while True:
+            running |= {submit(function, unit): number for number, unit in islice(numbered, window - len(running))}
+            if not running:
+                return
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                yield running.pop(future), future.result()
 
 
 def _ray_cluster(num_workers: int | None) -> AbstractContextManager[tuple[Submit, int]]:

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -63,16 +64,14 @@ def decontaminate(
 ) -> list[Selection]:
     """A source that is itself named keeps its rows, so that one view can hold a benchmark as its test split."""
     benchmark = _index([page for name in names for page in _pages_named(name, *paths)])
-    jobs = [(at, own, benchmark) for at, own in enumerate(selections) if own.source_name not in names]
-    cleaned = list(selections)
-    for at, overlaps in map_units(workers, _overlaps, jobs, total=len(jobs), step="decontaminate"):
-        cleaned[at] = replace(selections[at], overlaps=overlaps)
-    return cleaned
+    checked = [own for own in selections if own.source_name not in names]
+    found = map_units(workers, partial(_overlaps, benchmark), checked, total=len(checked), step="decontaminate")
+    overlaps = iter(list(found))
+    return [own if own.source_name in names else replace(own, overlaps=next(overlaps)) for own in selections]
 
 
-def _overlaps(job: tuple[int, Part, _Benchmark]) -> tuple[int, Overlaps]:
-    at, part, benchmark = job
-    return at, {
+def _overlaps(benchmark: _Benchmark, part: Part) -> Overlaps:
+    return {
         (subject, None): ("benchmark_overlap", f"It overlaps {page}.")
         for subject, image, words in page_keys(part).collect().iter_rows()
         if (page := benchmark.page_overlapping(image or words, words))

@@ -9,7 +9,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from ocr_data.canonical.part import SUBJECT
-from ocr_data.units.workers import Workers, map_in_order
+from ocr_data.units.workers import Workers, map_units
 from ocr_data.views.dedup.clusters import components, equal_pairs, similar_pairs
 from ocr_data.views.dedup.shingles import MIN_SHINGLES, SIGNATURE_LENGTH, page_keys, shingle_hashes, signature
 from ocr_data.views.selection.records import Selection
@@ -60,7 +60,7 @@ def group_duplicates(selections: list[Selection], policy: SplitPolicy, workers: 
 def _duplicated_pages(selections: list[Selection], policy: SplitPolicy, workers: Workers) -> pl.DataFrame:
     """Return the pages that have a duplicate, each with the number of its `group`."""
     jobs = ((at, selection, policy.upstream) for at, selection in enumerate(selections))
-    parts = map_in_order(workers, _page_keys, jobs, total=len(selections), step="duplicates")
+    parts = list(map_units(workers, _page_keys, jobs, total=len(selections), step="duplicates"))
     pages, signatures = pl.concat([part.keys for part in parts]), np.concatenate([part.signatures for part in parts])
     del parts
     near = np.flatnonzero(pages["is_long"].to_numpy())[similar_pairs(signatures, policy.similarity)]

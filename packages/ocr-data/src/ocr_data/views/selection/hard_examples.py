@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ocr_data.predictions import refuse_newer_scores
-from ocr_data.units.workers import Workers, map_in_order
+from ocr_data.units.workers import Workers, map_units
 from ocr_data.views.selection.records import ScoredPair, Selection
 from ocr_schema import ConfigError
 from ocr_schema.configs import ScoreFilter
@@ -32,7 +32,7 @@ def apply_scores(
     keep_answers: bool,
 ) -> list[Selection]:
     pairs = _read_pairs(scores, chat_tokens, keep_answers)
-    record_ids = map_in_order(workers, _included_ids, selections, total=len(selections), step="scores")
+    record_ids = map_units(workers, _included_ids, selections, total=len(selections), step="scores")
     scored = [
         replace(selection, scored={id_: pairs[id_] for id_ in ids if id_ in pairs})
         for selection, ids in zip(selections, record_ids, strict=True)
@@ -46,7 +46,7 @@ def with_mean_scores(selections: list[Selection], file: Path, workers: Workers) 
     with _scored_file(file, "score_file") as answers:
         means = answers.filter(_IS_SCORED).group_by("canonical_record_id").agg(pl.col("score").mean().round(9))
         scores = dict(means.collect().iter_rows())
-    record_ids = map_in_order(workers, _all_ids, selections, total=len(selections), step="scores")
+    record_ids = map_units(workers, _all_ids, selections, total=len(selections), step="scores")
     scored = [
         replace(selection, mean_scores={id_: scores[id_] for id_ in ids if id_ in scores})
         for selection, ids in zip(selections, record_ids, strict=True)
