@@ -47,11 +47,11 @@ def test_check_counts_what_the_loader_gives_and_sees_only_the_reply_trained(base
         assert report.row.trained_text in [base.rows[0]["chosen"] + stop for stop in stops]
 
 
-def test_evaluate_answers_a_batch_as_transformers_answers_each_row(base):
+def test_evaluate_gives_a_batch_the_responses_that_transformers_gives_each_row(base):
     predictor, model, tokenizer = LocalModel(base.folder, "cpu"), base.plain_model(), base.processor.tokenizer
     questions = [Request(row["prompt"], row["images"], "text", max_new_tokens=3) for row in base.rows]
 
-    answers = run_to_end(all_of(map(predictor.answer, questions)))
+    answers = run_to_end(all_of(map(predictor.respond, questions)))
 
     for row, question, answer in zip(base.rows, questions, answers, strict=True):
         inputs = base.plain_prompt(row)

@@ -114,7 +114,7 @@ def test_samples_are_asked_a_few_at_a_time_with_special_tokens_and_score_as_any_
     assert pq.read_table(again.scored_file).equals(pq.read_table(tmp_path / "scored.parquet"), check_metadata=True)
 
 
-def test_a_server_gets_the_profiles_options_or_its_answers_do_not_count(view, reader, tmp_path, caplog):
+def test_a_server_gets_the_profiles_options_or_its_responses_do_not_count(view, reader, tmp_path, caplog):
     profile = {"processor": {"text": {"size": {"longest_edge": 512}}}, "decoding": {"text": {"max_new_tokens": 9}}}
     (tmp_path / "own.yaml").write_text(json.dumps(profile))
     source = {"adapter": "pairs", "source_path": str(view.parents[1] / "pairs")}
@@ -164,7 +164,7 @@ def test_a_passing_fault_is_retried_a_lasting_one_is_not_scored_and_a_rerun_asks
     assert len((tmp_path / "predictions.jsonl").read_text().splitlines()) == 6
 
 
-def test_answers_to_another_request_are_never_mixed_in(view, reader, tmp_path):
+def test_responses_to_another_request_are_never_mixed_in(view, reader, tmp_path):
     options = {"server": reader.url, "output_dir": tmp_path}
     ocr_train.evaluate(None, view, limit=2, **options)
     assert ocr_train.evaluate(None, view, **options).resumed_answers == 2
@@ -188,7 +188,7 @@ def test_a_refusal_that_quotes_the_request_costs_later_rows_no_special_tokens(vi
     assert reader.requests[-1]["skip_special_tokens"] is False
 
 
-def test_an_answer_that_the_server_files_as_reasoning_is_not_scored_as_empty(view, reader):
+def test_a_response_that_the_server_files_as_reasoning_is_not_scored_as_empty(view, reader):
     reply = {"choices": [{"message": {"content": None, "reasoning": "ten"}, "finish_reason": "stop"}]}
     reader.trouble = lambda label, _: label == "ten" and (200, reply)
     overall = ocr_train.evaluate(None, view, server=reader.url).overall
@@ -300,7 +300,7 @@ def predictions_in(folder):
 
 
 @needs_torch
-def test_greedy_answers_ignore_the_batch_size_and_the_models_own_settings(view, tiny_model, tmp_path):
+def test_greedy_responses_ignore_the_batch_size_and_the_models_own_settings(view, tiny_model, tmp_path):
     biased = shutil.copytree(tiny_model, tmp_path / "biased")
     (biased / "generation_config.json").write_text(
         '{"do_sample": true, "repetition_penalty": 5.0, "no_repeat_ngram_size": 1}'

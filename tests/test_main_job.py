@@ -302,7 +302,10 @@ def test_a_limit_spreads_over_the_split_and_shuffling_moves_every_image(job, lim
 
     assert len(examples) == len(shuffled) == min(limit, len(ids))
     assert max(map(ids.index, examples)) >= len(ids) // 2
-    assert all(row.request != examples[row.id].request and row.truth == examples[row.id].truth for row in shuffled)
+    assert all(
+        row.request != examples[row.id].request and row.ground_truth == examples[row.id].ground_truth
+        for row in shuffled
+    )
 
 
 def test_a_view_of_the_wrong_stage_is_refused(job):

@@ -185,7 +185,7 @@ def test_a_model_gets_the_files_and_prompts_of_its_training_rows(parse, model, t
 
 
 @pytest.mark.parametrize("bad", [front_matter() + LOOP, (front_matter() + "Pa", "length"), "No front matter"])
-def test_a_bad_answer_is_asked_for_again_at_a_rising_temperature(parse, model, tmp_path, bad):
+def test_a_bad_response_is_asked_for_again_at_a_rising_temperature(parse, model, tmp_path, bad):
     save(tmp_path / "in/a.png", 10)
     model.trouble = lambda asked: bad if asked["temperature"] < 0.5 else front_matter() + "Good"
 
@@ -227,7 +227,7 @@ def test_a_page_that_never_succeeds_is_listed_and_marked_and_the_command_exits_1
     result = CliRunner().invoke(app, [*command, "--attempts=2"])
 
     assert result.exit_code == 1
-    assert "a.pdf, page 2: The best of 2 answers loops.\n" in str(result.exception)
+    assert "a.pdf, page 2: The best of 2 responses loops.\n" in str(result.exception)
     assert "a.pdf, page 3: HTTP 400" in str(result.exception)
     assert "Pages without text: 1\n" in result.stdout
     second, third = (f"<!-- Page {number} was not read in full. -->" for number in (2, 3))
@@ -353,7 +353,7 @@ def test_a_higher_limit_asks_again_only_for_what_was_cut_off(parse, model, tmp_p
 def test_a_later_attempt_with_little_or_nothing_does_not_replace_what_was_read(parse, model, tmp_path, later):
     save(tmp_path / "in/a.png", 10)
     model.trouble = lambda one: later if one["temperature"] else (front_matter() + "Nearly all of it", "length")
-    assert parse(profile="olmocr-2").failed_pages[0].reason == "The best of 6 answers is cut off."
+    assert parse(profile="olmocr-2").failed_pages[0].reason == "The best of 6 responses is cut off."
     assert (tmp_path / "out/a.md").read_text().endswith("Nearly all of it\n")
 
 
@@ -568,7 +568,7 @@ def test_the_server_path_imports_no_torch(model, tmp_path):
 
 
 @needs_torch
-def test_a_folder_needs_a_profile_and_gives_the_same_answers_at_any_batch_size(tmp_path):
+def test_a_folder_needs_a_profile_and_gives_the_same_responses_at_any_batch_size(tmp_path):
     ocr_train.write_tiny_model(tmp_path / "model")
     save(tmp_path / "in/a.tif", 10, 120, 240)
     options = {"model": tmp_path / "model", "attempts": 2, "max_new_tokens": 4}
@@ -578,7 +578,7 @@ def test_a_folder_needs_a_profile_and_gives_the_same_answers_at_any_batch_size(t
     for size in (1, 3):
         result = ocr_train.parse(tmp_path / "in", tmp_path / str(size), profile="default", batch_size=size, **options)
 
-    assert (result.answers, result.failed_pages[0].reason) == (6, "The best of 2 answers is cut off.")
+    assert (result.answers, result.failed_pages[0].reason) == (6, "The best of 2 responses is cut off.")
     assert files_in(tmp_path / "1") == files_in(tmp_path / "3")
 
 

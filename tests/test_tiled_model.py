@@ -109,7 +109,7 @@ def test_a_run_that_kept_no_base_files_exports_with_those_of_its_base(job, sft):
 
 
 @pytest.mark.integration
-def test_dpo_runs_on_two_ranks_from_the_models_own_answers(job, sft):
+def test_dpo_runs_on_two_ranks_from_the_models_own_responses(job, sft):
     job.run("ocr-train evaluate --view sft --split train --model-path models/sft --max-new-tokens 6 --output answers")
     scores = "scores: {file: answers/scored.parquet, pair: label_worst}"
     (job.root / "pairs.yaml").write_text(VIEW.format(stage="preference") + scores)

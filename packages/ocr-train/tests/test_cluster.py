@@ -27,11 +27,17 @@ def order(**fields):
 
 
 def test_each_kind_of_missing_node_is_named():
-    census = [node(1, alive=False), node(1, NPU=8.0), node(2, GPU=8.0), node(3, NPU=4.0), node(4, alive=False, NPU=8.0)]
+    node_list = [
+        node(1, alive=False),
+        node(1, NPU=8.0),
+        node(2, GPU=8.0),
+        node(3, NPU=4.0),
+        node(4, alive=False, NPU=8.0),
+    ]
     wanted = {"devices_per_node": 8, "device": "npu", "hosts": ["n1", "10.0.0.2", "n3.site", "n4", "n5"]}
 
-    assert describe_missing(census, nodes=1, **wanted) is None
-    assert describe_missing(census, nodes=5, **wanted) == (
+    assert describe_missing(node_list, nodes=1, **wanted) is None
+    assert describe_missing(node_list, nodes=5, **wanted) == (
         "1 of 5 nodes offer 8 NPU. Ready: n1.site (10.0.0.1). "
         "Too few devices: n2.site (10.0.0.2) has 0, n3.site (10.0.0.3) has 4. "
         "Dead: n4.site (10.0.0.4). Never joined: n5."

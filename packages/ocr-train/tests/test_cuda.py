@@ -81,7 +81,7 @@ def test_lora_beside_a_frozen_tower_is_exported_into_the_weights(launch, tiny_mo
     assert changed == {name for name in before if "language_model" in name and name.endswith("proj.weight")}
 
 
-def test_evaluation_gives_the_cpus_answers_without_an_attention_that_compiles_for_each_token(launch, png):
+def test_evaluation_gives_the_cpus_responses_without_an_attention_that_compiles_for_each_token(launch, png):
     import torch
 
     from ocr_train.inference.local_model import LocalModel

@@ -177,7 +177,7 @@ def test_a_resume_refuses_other_weights_in_the_same_folder(tmp_path, tiny_model,
         pin_reference(tmp_path, model_hashes(text_model), resuming=True)
 
 
-def test_check_measures_the_longer_answer_as_the_dataset_does(tmp_path, tiny_model, pairs):
+def test_check_measures_the_longer_response_as_the_dataset_does(tmp_path, tiny_model, pairs):
     file = written(tmp_path / "pairs.parquet", pairs)
     tools = {"tokenizer": hf_tokenizer(str(tiny_model)), "processor": hf_processor(str(tiny_model))}
     dataset = PairDataset(str(file), config=OmegaConf.create({"pad_mode": "no_padding"}), **tools)
@@ -206,7 +206,7 @@ def test_check_names_what_would_spoil_dpo(tmp_path, tiny_model, pairs, change, s
     assert [(one.level, words in one.message) for one in findings if one.level != "unchecked"] == [(level, True)]
 
 
-def test_rows_without_answers_to_compare_are_refused(tmp_path, tiny_model, write_rows):
+def test_rows_without_responses_to_compare_are_refused(tmp_path, tiny_model, write_rows):
     (refusal,) = check_run(dpo_run(tiny_model, write_rows(tmp_path / "sft.parquet", [[]] * 8), tmp_path)).errors
     assert "lacks 'chosen' and 'rejected', which dpo reads. Give it a view of stage preference" in refusal.message
 

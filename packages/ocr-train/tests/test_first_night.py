@@ -46,7 +46,7 @@ def on_a_node(monkeypatch):
 
 @needs_verl
 @pytest.mark.parametrize("device", ["npu", "cuda"])
-def test_vllm_is_sized_for_a_prompt_and_its_answer_and_no_video(device):
+def test_vllm_is_sized_for_a_prompt_and_its_response_and_no_video(device):
     rollout = composed(make_run(device=device, MAX_PROMPT_LENGTH="3000")).actor_rollout_ref.rollout
     assert (rollout.max_model_len, rollout.engine_kwargs.vllm.limit_mm_per_prompt) == (3000 + 4096, {"video": 0})
 
@@ -235,14 +235,14 @@ def check(tiny_model, tmp_path):
 
 
 @pytest.mark.parametrize(("label", "rows"), [("a" * 62 + "{}", 6), ("<fcel>" * 60 + "{}", 0), ("页" * 21 + "{}", 16)])
-def test_a_label_that_no_answer_has_room_for_is_a_warning(check, tmp_path, write_rows, label, rows):
+def test_a_label_that_no_response_has_room_for_is_a_warning(check, tmp_path, write_rows, label, rows):
     report = check(write_rows(tmp_path / "rows.parquet", [[]] * 16, label=label))
     found = [finding for finding in report.findings if "longer than MAX_RESPONSE_LENGTH" in finding.message]
-    assert [(finding.level, len(finding.rows)) for finding in found] == [("warning", rows)] * bool(rows)
+    assert [(finding.level, len(finding.rows)) for finding in found] == ([("warning", rows)] if rows else [])
     assert report.errors == []
 
 
-def test_a_long_ground_truth_beside_a_short_label_is_no_long_answer(check, tmp_path, write_rows):
+def test_a_long_ground_truth_beside_a_short_label_is_no_long_response(check, tmp_path, write_rows):
     file = write_rows(tmp_path / "rows.parquet", [[]] * 8, label="a list of tests " * 9)
     pq.write_table(pq.read_table(file).append_column("label", [["short"] * 8]), file)
     assert "MAX_RESPONSE_LENGTH" not in said(check(file).findings, "warning")

@@ -50,7 +50,7 @@ def test_a_rank_can_take_any_number_of_passes_up_to_its_rows(rows, data):
     assert all(one and any(set(one) <= set(whole) for whole in passes) for one in split)
 
 
-def test_a_groups_answers_share_a_pass_with_their_image_counted_once():
+def test_a_groups_responses_share_a_pass_with_their_image_counted_once():
     rows = [row(image, 10) for _ in range(4) for image in ("page", "table")]
     assert fill_passes(rows, PassBudget(300, 60, is_padded=False)) == [[0, 2, 4, 6], [1, 3, 5, 7]]
 

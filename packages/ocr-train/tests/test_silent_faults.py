@@ -135,7 +135,7 @@ def test_grpo_with_lora_leaves_the_tower_out_unless_the_run_began_with_it(tiny_m
     assert not excludes(plan_launch(grpo))
 
 
-def test_glm_ocr_gets_its_own_positions_and_its_answer_ends_at_the_users_turn(tmp_path, run):
+def test_glm_ocr_gets_its_own_positions_and_its_response_ends_at_the_users_turn(tmp_path, run):
     write_tiny_model(folder := tmp_path / "glm", family="glm-ocr")
     tools = {"tokenizer": hf_tokenizer(str(folder)), "processor": hf_processor(str(folder))}
     tools["config"] = {"pad_mode": "no_padding", "ignore_input_ids_mismatch": True}

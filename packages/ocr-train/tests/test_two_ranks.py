@@ -81,7 +81,7 @@ def test_a_frozen_tower_is_not_run_again_for_a_backward_pass(results):
     assert (len(frozen), len(trained)) == (4, 8)
 
 
-def test_the_output_layer_sees_only_the_answers(results):
+def test_the_output_layer_sees_only_the_responses(results):
     answer = len(["<fcel>", "0", "<nl>", "<|im_end|>"])
     assert sum(results[0]["sft frozen padded trained_logits_only"][0]["logits"]) == 4 * answer
     assert sum(results[0]["sft frozen padded none"][0]["logits"]) > 20 * 4 * answer

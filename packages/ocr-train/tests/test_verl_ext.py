@@ -116,7 +116,7 @@ def test_a_row_may_have_no_image_or_its_own_pixel_limit(load, tmp_path, write_ro
 @pytest.mark.parametrize(
     "label", ["<|box_start|>1 2 30 40<|box_end|><|ref_start|>text<|ref_end|><|rotate_up|>", "<fcel>a , b<ecel><nl>"]
 )
-def test_a_perfect_answer_scores_one_with_our_manager_and_not_with_verls(tiny_model, label):
+def test_a_perfect_response_scores_one_with_our_manager_and_not_with_verls(tiny_model, label):
     tokenizer = hf_tokenizer(str(tiny_model))
     answer = torch.tensor([[*tokenizer.encode(label), tokenizer.eos_token_id]])
     rollout = DataProto.from_dict(

@@ -55,8 +55,8 @@ def auto_class(config: Any) -> Any:
     import transformers
 
     is_known = type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
-    sees = is_known or "AutoModelForImageTextToText" in (getattr(config, "auto_map", None) or {})
-    return transformers.AutoModelForImageTextToText if sees else transformers.AutoModelForCausalLM
+    has_vision = is_known or "AutoModelForImageTextToText" in (getattr(config, "auto_map", None) or {})
+    return transformers.AutoModelForImageTextToText if has_vision else transformers.AutoModelForCausalLM
 
 
 @contextmanager

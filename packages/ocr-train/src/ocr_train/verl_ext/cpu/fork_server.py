@@ -1,4 +1,4 @@
-"""Imports VERL once, and forks each worker of a smoke run's private Ray, which would else import it again.
+"""Imports VERL once, and forks each worker of a CPU run's private Ray, which would otherwise import it again.
 
 python -m ocr_train.verl_ext.cpu.fork_server LISTENING_SOCKET_FD
 

@@ -98,12 +98,8 @@ class Server:
 
     def _respond_to_all(self) -> None:
         waiting, self._waiting = self._waiting, []
-        rows = [
-            RowSize(
-                (len(one.prompt_ids),), kind=(one.sampling, self._family.pass_kind(one.images) if one.images else None)
-            )
-            for one in waiting
-        ]
+        kinds = [(one.sampling, self._family.pass_kind(one.images) if one.images else None) for one in waiting]
+        rows = [RowSize((len(one.prompt_ids),), kind=kind) for one, kind in zip(waiting, kinds, strict=True)]
         for numbers in fill_passes(rows, _BATCH):
             batch = [waiting[number] for number in numbers]
             try:

@@ -41,9 +41,9 @@ def reference_log_probs(trainer: Any, loader: Any, epoch: int | None = None) -> 
     dataset = loader.dataset
     shared: list[Any] = [None, None]
     if trainer.rank == 0:
-        preset = {} if epoch is None else {"augmentation": [*dataset.schedule, epoch]}
+        augmentation = {} if epoch is None else {"augmentation": [*dataset.schedule, epoch]}
         cache = ReferenceCache.of(
-            trainer.config.dpo.cache_folders, dataset.files, dataset.total, _model(trainer) | preset
+            trainer.config.dpo.cache_folders, dataset.files, dataset.total, _model(trainer) | augmentation
         )
         shared = [cache, cache.read()]
     # Nodes may have caches of their own, and must agree on what is left to do.
