@@ -28,7 +28,6 @@ from ocr_schema import BusyError, ConfigError, View, load_source_config, load_vi
 from ocr_schema.disk import hold_lock
 from ocr_train.cli import app
 from ocr_train.parsing.regions import filter_layout
-from ocr_train.progress import describe
 
 needs_torch = pytest.mark.skipif(find_spec("verl") is None, reason="needs the cpu extra")
 
@@ -541,7 +540,6 @@ def test_progress_starts_at_what_earlier_runs_have_read(parse, tmp_path):
     told = []
     parse(on_progress=lambda step, *counts: step == "Reading" and told.append(counts))
     assert told == [(2, 4), (3, 4), (4, 4)]
-    assert describe(1008, 1192, "rows", done_at_start=1000, seconds=60) == "1,008/1,192 rows, 7.5 s each, 0:23:00 left"
 
 
 sides = st.lists(st.integers(0, 6).map(lambda step: 10 * step), min_size=2, max_size=2).map(sorted)

@@ -44,6 +44,7 @@ SHARED_MODULES = [
     "ocr_schema.parsed",
     "ocr_schema.profiles",
     "ocr_schema.progress",
+    "ocr_schema.s3",
     "ocr_schema.source",
     "ocr_schema.stored",
     "ocr_schema.tasks",

@@ -18,10 +18,8 @@ def test_the_rate_leaves_out_what_an_earlier_run_did(facts, line):
     assert describe(*facts) == line
 
 
-@pytest.mark.parametrize(
-    ("shown", "log_every", "printed"), [(True, None, [5]), (True, 2, [0, 2, 4, 5]), (False, 2, [])]
-)
-def test_off_a_terminal_a_line_is_printed_at_the_end_and_as_often_as_asked(capsys, shown, log_every, printed):
+@pytest.mark.parametrize(("shown", "log_every", "printed"), [(True, None, []), (True, 2, [0, 2, 4, 5]), (False, 2, [])])
+def test_off_a_terminal_quick_work_prints_only_the_lines_that_are_asked_for(capsys, shown, log_every, printed):
     with showing_progress(shown, log_every, units={"[b]read": "pages"}) as report:
         for done in range(6):
             report("[b]read", done, 5)

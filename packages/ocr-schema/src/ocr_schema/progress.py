@@ -5,12 +5,13 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import timedelta
+from functools import partial
 
 from rich.console import Console
 from rich.filesize import decimal
 from rich.progress import BarColumn, Progress, TextColumn
 
-__all__ = ["showing_progress"]
+__all__ = ["showing_progress", "showing_step"]
 
 _SECONDS_BETWEEN_LINES = 10
 
@@ -35,6 +36,13 @@ def showing_progress(
         display.close()
 
 
+@contextmanager
+def showing_step(step: str, unit: str) -> Iterator[Callable[[int, int], None]]:
+    """The same for work of one step: yield a function of the amount done and the amount in all."""
+    with showing_progress(unit=unit) as report:
+        yield partial(report, step)
+
+
 class _Display:
     def __init__(self, log_every: int | None, unit_of: Callable[[str], str]) -> None:
         self.console = Console(stderr=True, markup=False, emoji=False, highlight=False)
@@ -51,8 +59,10 @@ class _Display:
         line = f"{step}: {describe(done, total, self._unit_of(step), self._done_at_start, seconds)}"
         if not self.console.is_terminal:
             self._unprinted = line
-            if is_finished or (total and self._log_every and done % self._log_every == 0):
+            if total and self._log_every and (is_finished or done % self._log_every == 0):
                 self._print()
+            elif is_finished:
+                self._unprinted = ""
         elif is_finished:
             self._bar.stop()  # what follows may write to the terminal itself
         else:

@@ -12,10 +12,10 @@ import ocr_ckpt
 from ocr_ckpt import find_checkpoint
 from ocr_schema import OcrError, View
 from ocr_schema.disk import write_atomically
+from ocr_schema.progress import showing_progress
 from ocr_train.evaluation.scores import Evaluation, evaluate
 from ocr_train.export.checkpoint import export_model
 from ocr_train.export.staging import require_room_for_model
-from ocr_train.progress import step_progress
 from ocr_train.settings import AnyRun
 
 _logger = logging.getLogger(__name__)
@@ -81,7 +81,7 @@ def _evaluated(run: AnyRun, view: str, model: Path, step: ocr_ckpt.RecordedCheck
     # An evaluation resumes only with the same files and questions, so any other gets a folder of its own.
     asked = (ocr_ckpt.resolve(model).record.saved_at, View.open(view).manifest.fingerprint, run.evaluate_split, tokens)
     name = f"{step.folder.name}-{hashlib.sha256(' '.join(map(str, asked)).encode()).hexdigest()[:8]}"
-    with step_progress() as on_progress:
+    with showing_progress(unit="rows") as on_progress:
         evaluation = evaluate(
             model,
             view,

@@ -9,7 +9,8 @@ from rich.text import Text
 from rich.tree import Tree
 
 import ocr_ckpt
-from ocr_ckpt.cli.output import AsJson, Metric, byte_progress, say, say_json, say_table
+from ocr_ckpt.cli.output import AsJson, Metric, say, say_json, say_table
+from ocr_schema.progress import showing_step
 
 if TYPE_CHECKING:
     from ocr_ckpt.record import Generation
@@ -95,7 +96,7 @@ def verify(
     as_json: AsJson = False,
 ) -> None:
     """Find files that are missing, half-written or changed. Exit 1 if there are any."""
-    with byte_progress("Reading") as on_progress:
+    with showing_step("Reading", "bytes") as on_progress:
         result = ocr_ckpt.verify(target, on_progress=on_progress)
     if as_json:
         say_json({"ok": result.ok, **result.model_dump(mode="json")})

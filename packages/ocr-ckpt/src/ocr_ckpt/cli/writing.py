@@ -8,7 +8,8 @@ import typer
 from rich.filesize import decimal
 
 import ocr_ckpt
-from ocr_ckpt.cli.output import AsJson, Metric, byte_progress, say, say_json, say_table
+from ocr_ckpt.cli.output import AsJson, Metric, say, say_json, say_table
+from ocr_schema.progress import showing_step
 
 
 def prune(
@@ -20,7 +21,7 @@ def prune(
     as_json: AsJson = False,
 ) -> None:
     """Free disk space, keeping the latest and best steps and the ancestors of all that stays."""
-    with byte_progress("Checking a step") as on_progress:
+    with showing_step("Checking a step", "bytes") as on_progress:
         result = ocr_ckpt.prune(
             target, keep_latest=keep_latest, keep_best=keep_best, metric=metric, delete=delete, on_progress=on_progress
         )
@@ -44,7 +45,7 @@ def push(
     as_json: AsJson = False,
 ) -> None:
     """Upload an export, with a model card made from its lineage."""
-    with byte_progress("Pushing") as on_progress:
+    with showing_step("Pushing", "bytes") as on_progress:
         pushed = ocr_ckpt.push(model, destination, private=private, overwrite=overwrite, on_progress=on_progress)
     if as_json:
         say_json(asdict(pushed))
@@ -58,7 +59,7 @@ def sync(
     as_json: AsJson = False,
 ) -> None:
     """Record the steps that a killed run left unrecorded, and give W&B the records that it lacks."""
-    with byte_progress("Hashing") as on_progress:
+    with showing_step("Hashing", "bytes") as on_progress:
         synced = ocr_ckpt.sync_records(folder, mirror=mirror, on_progress=on_progress)
     if as_json:
         say_json(asdict(synced))
@@ -83,7 +84,7 @@ def register_checkpoint(
     as_json: AsJson = False,
 ) -> None:
     """Record a checkpoint of another trainer, and log it to W&B as file:// references. No weights are uploaded."""
-    with byte_progress("Hashing") as on_progress:
+    with showing_step("Hashing", "bytes") as on_progress:
         record = ocr_ckpt.register_checkpoint(
             checkpoint_dir,
             global_step=global_step,

@@ -9,6 +9,7 @@ from ocr_ckpt.catalog import record_of
 from ocr_ckpt.hashing import Progress
 from ocr_ckpt.layout import MODEL_RECORD
 from ocr_ckpt.publishing.card import model_card, public_record
+from ocr_ckpt.publishing.s3 import upload_to_s3
 from ocr_ckpt.references import resolve_model
 from ocr_ckpt.verification import verify_files
 from ocr_schema import ConfigError, StoreError
@@ -70,8 +71,6 @@ def push(
 
         url = upload_to_hub(folder, record, written, hub["repository"], hub["branch"], private=private)
     else:
-        from ocr_ckpt.publishing.s3 import upload_to_s3
-
         url = destination.rstrip("/")
         upload_to_s3(folder, record, written, url, overwrite=overwrite, on_progress=on_progress)
     return Pushed(url, len(record.files) + len(written), record.size_bytes + sum(map(len, written.values())))

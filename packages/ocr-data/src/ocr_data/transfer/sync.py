@@ -10,6 +10,7 @@ from pathlib import Path
 from tempfile import NamedTemporaryFile
 
 from ocr_data.errors import DataError
+from ocr_data.transfer.s3 import Bucket
 from ocr_data.transfer.storage import Folder, Storage, copy_verified
 from ocr_data.units.staging import is_our_part
 from ocr_data.views.folders import image_references, locked_view, page_checksums
@@ -90,10 +91,9 @@ def _storage_at(location: str | Path, num_threads: int) -> Storage:
     if not str(location).startswith("s3://"):
         raise ConfigError(f"Cannot reach {location}. Give a folder, or an s3:// address.")
     try:
-        from ocr_data.transfer.s3 import Bucket
+        return Bucket(str(location), connections=num_threads)
     except ModuleNotFoundError:
         raise ConfigError("s3:// needs boto3. Install ocr-data with its `s3` extra.") from None
-    return Bucket(str(location), connections=num_threads)
 
 
 @contextmanager

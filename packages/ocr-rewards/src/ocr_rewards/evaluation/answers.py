@@ -106,7 +106,7 @@ def score_answer(
 def failure_of(prediction: str | None, finish_reason: str | None) -> str | None:
     """Return why this is no answer of the model's, or None if it is one."""
     if finish_reason in _UNFINISHED:
-        return f"The answer ended with {finish_reason!r}."
+        return f"The response ended with {finish_reason!r}."
     return "There is no prediction." if prediction is None else None
 
 

@@ -10,11 +10,11 @@ import typer
 
 import ocr_schema
 import ocr_train
+from ocr_schema.progress import showing_progress
 from ocr_schema.terminal import print_table
 from ocr_schema.vocabulary import Augmentation
 from ocr_train.cli.options import SERVED, InferenceOptions, ModelPath, ServedName, option_in, with_option_groups
 from ocr_train.cli.output import AsJson, console
-from ocr_train.progress import step_progress
 
 
 @with_option_groups
@@ -45,7 +45,7 @@ def evaluate(
     """Score a model folder or a server on a split of a view. Exit 1 if a request failed."""
     if (server and model_path) or (model and not server):
         raise ocr_schema.ConfigError("Give either --model-path, or --server with --model if it serves several.")
-    with step_progress() as on_progress:
+    with showing_progress(unit="rows") as on_progress:
         evaluation = ocr_train.evaluate(
             model if server else model_path or os.environ.get("MODEL_PATH"),
             view,

@@ -8,9 +8,9 @@ import typer
 from rich.table import Table
 
 import ocr_train
+from ocr_schema.progress import showing_step
 from ocr_train.cli.output import AsJson, console, show
 from ocr_train.models import DEFAULT_TINY_FAMILY
-from ocr_train.progress import row_progress
 
 OutputDir = Annotated[Path, typer.Argument(help="The model folder to write.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace a model that is already there.")]
@@ -65,7 +65,7 @@ def merge(
     as_json: AsJson = False,
 ) -> None:
     """Average the weights of models that were trained from one base, and record them all as its parents."""
-    with row_progress("Averaging", "tensors") as on_progress:
+    with showing_step("Averaging", "tensors") as on_progress:
         record = ocr_train.merge_models(
             models,
             output,

@@ -10,9 +10,9 @@ import typer
 
 import ocr_schema
 import ocr_train
+from ocr_schema.progress import showing_progress
 from ocr_train.cli.options import SERVED, InferenceOptions, ModelPath, ServedName, option_in, with_option_groups
 from ocr_train.cli.output import AsJson, console
-from ocr_train.progress import step_progress
 
 _LISTED = 20
 _LAYOUT, _DECODING = "A layout from elsewhere", "Decoding"
@@ -59,7 +59,7 @@ def parse(
             raise ocr_schema.ConfigError(
                 f"Give either --{flag}model-path, or --{flag}server with --{flag}model if it serves several."
             )
-    with step_progress({"Listing": "files", "Reading": "pages"}) as on_progress:
+    with showing_progress(unit="rows", units={"Listing": "files", "Reading": "pages"}) as on_progress:
         result = ocr_train.parse(
             inputs,
             output,

@@ -9,10 +9,10 @@ import typer
 from rich.table import Column, Table
 
 import ocr_train
+from ocr_schema.progress import showing_step
 from ocr_train.cli.checking import show_report
 from ocr_train.cli.options import Method, RunOptions, with_option_groups
 from ocr_train.cli.output import AsJson, console, show
-from ocr_train.progress import row_progress
 
 if TYPE_CHECKING:
     from ocr_train.settings import AnyRun
@@ -38,7 +38,7 @@ def _as_command(command: Callable[..., None], method: Method, summary: str) -> C
 
 
 def _train(run: "AnyRun", *, as_json: bool, must_resume: bool = False) -> None:
-    with row_progress("Checking") as on_progress:
+    with showing_step("Checking", "rows") as on_progress:
         result = ocr_train.train(run, must_resume=must_resume, on_progress=on_progress)
     facts: dict[str, object] = {
         "checkpoints": run.ckpts_dir,
@@ -61,7 +61,7 @@ def _check_command(method: Method) -> Callable[..., None]:
         if dry_run:
             _show_plan(run, as_json=as_json)
             return
-        with row_progress("Checking") as on_progress:
+        with showing_step("Checking", "rows") as on_progress:
             report = ocr_train.check_run(run, on_progress=on_progress, show_row=show_row)
         show_report(report, as_json=as_json)
 

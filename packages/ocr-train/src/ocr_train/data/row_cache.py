@@ -19,8 +19,8 @@ from typing import Any
 import pyarrow as pa
 
 from ocr_schema import StoreError
+from ocr_schema.progress import showing_step
 from ocr_train.data.files import cache_root, open_parquet
-from ocr_train.progress import row_progress
 
 ROWS_PER_BATCH_KEY = b"ocr_train.rows_per_batch"
 
@@ -97,7 +97,7 @@ def cached_copies(files: Sequence[Path], columns: Sequence[str] | None) -> list[
     _remove_unused(folder, but=set(copies))
     missing = {copy: file for copy, file in zip(copies, files, strict=True) if not copy.exists()}
     try:
-        with row_progress(f"Caching rows in {folder}", "files") as on_progress:
+        with showing_step(f"Caching rows in {folder}", "files") as on_progress:
             # The first pass leaves out the files that another rank is copying. The second waits for them.
             for wait in (False, True):
                 for done, (copy, file) in enumerate(missing.items()):
