@@ -61,6 +61,7 @@ def test_markup_in_a_label_is_shown_as_text(task):
         (r"\begin{align}1&=2\end{align}", ["1=2"]),
         (r"1=2\tag{7}", ["1=2(7)"]),
         (r"\boldsymbol{x}\mbox{ok}50\%", ["𝒙ok50%"]),
+        (r"\text{\sout{a}\textbf{b}}\\\operatorname{rank}A", ["ab", "rankA"]),
     ],
 )
 def test_a_formula_loses_nothing_and_gains_nothing(latex, lines):
@@ -75,6 +76,16 @@ def test_a_formula_loses_nothing_and_gains_nothing(latex, lines):
 def test_a_formula_that_cannot_be_drawn_whole_is_shown_as_its_source(latex):
     assert [code.text for code in drawn(latex, "formula").find_class("undrawn")] == [latex]
     assert f"a \\({latex}\\) b" in drawn(f"a \\({latex}\\) b", "page").text_content()
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["<plaintext>", r"\lt q\gt", "<b>a</b>", "</em>", "</mo><script>a</script><mo>", "<![CDATA[><q>]]>", "a<b"],
+)
+@pytest.mark.parametrize("lines", [r"\operatorname{%s}x\\y", r"\begin{cases}\operatorname*{%s}\end{cases}"])
+def test_an_operators_name_gets_no_markup_into_a_page(lines, name):
+    assert [code.text for code in drawn(lines % name, "formula").find_class("undrawn")] == [lines % name]
+    assert drawn(lines % "rank", "formula").xpath("//mo[.='rank']")
 
 
 def test_real_formulas_are_drawn_with_all_their_digits(samples):

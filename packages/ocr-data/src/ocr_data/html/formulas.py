@@ -2,6 +2,7 @@
 
 import re
 
+from lxml import etree
 from markupsafe import Markup
 from math_core import LatexError, LatexToMathML
 
@@ -16,6 +17,11 @@ _NUMBERED = re.compile(r"(\\(?:begin|end)\{(?:equation|align|gather|multline))\}
 _LINES_OR_TAG = re.compile(r"\\\\|\\tag\b")
 # Chromium draws the bracket of `\big)^2` small and low, unless it stands in a row with something else.
 _BIG_BASE = re.compile(r"(<msu(?:b|p|bsup)>)(<mo [^>]*minsize[^>]*>[^<]*</mo>)")
+_ELEMENTS = {
+    *("math", "mrow", "mstyle", "mi", "mn", "mo", "mtext", "mspace", "mpadded", "mphantom", "menclose", "mfrac"),
+    *("msqrt", "mroot", "msub", "msup", "msubsup", "mover", "munder", "munderover", "mmultiscripts", "mprescripts"),
+    *("none", "mtable", "mtr", "mtd", "b", "i", "em", "s", "u", "code", "span"),
+}
 
 
 def draw_formula(latex: str, *, is_inline: bool = False, source: str | None = None) -> Markup:
@@ -42,4 +48,15 @@ def _mathml(latex: str, is_inline: bool) -> str:
     if _LINES_OR_TAG.search(latex):  # outside an environment, lines would be joined and a tag refused
         latex = rf"\begin{{gather*}}{latex} \end{{gather*}}"
     mathml = _CONVERTER.convert_with_local_state(latex, displaystyle=not is_inline)
+    if not _is_only_mathml(mathml):
+        raise LatexError("It is nested too deep, or a browser would take some of its text for markup.")
     return _BIG_BASE.sub(r"\1<mrow>\2<mi></mi></mrow>", mathml)
+
+
+def _is_only_mathml(mathml: str) -> bool:
+    r"""Inside an environment, the converter writes the name of an `\operatorname` without escaping it."""
+    try:
+        math = etree.fromstring(re.sub(r"&\w+;", "", mathml))  # XML lacks HTML's entities
+    except etree.XMLSyntaxError:
+        return False
+    return "<!" not in mathml and math.find(".//mo/*") is None and all(one.tag in _ELEMENTS for one in math.iter())
