@@ -26,9 +26,7 @@ def evaluate(
     shuffle_images: Annotated[
         bool, typer.Option("--shuffle-images", help="A control: show each row another row's image.")
     ] = False,
-    augment: Annotated[
-        Augmentation | None, typer.Option(help="SeededPreset every image, to measure robustness.")
-    ] = None,
+    augment: Annotated[Augmentation | None, typer.Option(help="Damage every image, to measure robustness.")] = None,
     output: Annotated[Path | None, typer.Option(help="A folder for predictions and scores. A rerun resumes.")] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Discard the predictions in --output.")] = False,
     as_json: AsJson = False,
