@@ -74,7 +74,7 @@ def scaling(work: Path) -> Iterator[Figure]:
         "duplicates": lambda some: [
             part.overlaps for part in group_duplicates(some, SplitPolicy(duplicates="drop"), Workers(1))
         ],
-        "decontaminate": lambda some: [decontamination._overlaps((0, part, benchmark))[1] for part in some[1:]],
+        "decontaminate": lambda some: [decontamination._overlaps(benchmark, part) for part in some[1:]],
     }
     for name, search in searches.items():
         seconds = []
