@@ -90,6 +90,8 @@ def test_a_cause_from_the_trainer_is_respelled_and_other_words_stay(run_of):
     assert spell.within("Unset the setting lora_rank, not the setting sun or /seed.") == (
         "Unset LORA_RANK, not the setting sun or /seed."
     )
+    paths = "Cannot read /data/the setting seed or /scans/of the setting seed.png"
+    assert spell.within(paths) == paths
 
 
 def test_a_submitted_job_and_a_summary_keep_the_users_spelling(run_of, tmp_path):

@@ -47,7 +47,8 @@ class Spelling:
 
     def within(self, message: str) -> str:
         """Respell a message from one of VERL's processes. They know only keys, and write "the setting KEY"."""
-        return re.sub(rf"\bthe setting ({'|'.join(self.variables)})\b", lambda match: self(match[1]), message)
+        whole_words = rf"(?<!\S)the setting ({'|'.join(self.variables)})(?=[.,]?(?!\S))"  # and so no part of a path
+        return re.sub(whole_words, lambda match: self(match[1]), message)
 
     def _as_written(self, setting: str) -> str:
         origin = self.origins[setting]
