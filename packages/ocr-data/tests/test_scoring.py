@@ -238,3 +238,9 @@ def test_several_predictions_give_one_table_against_the_first(root, rows, tmp_pa
     pl.DataFrame(answers(rows)).write_parquet(tmp_path / "all.parquet")
     refused = root.run("score-predictions", "--view", "v", *flags, "--predictions", tmp_path / "all.parquet")
     assert "would share one scored file" in refused.stderr
+
+
+def test_the_verdict_says_when_its_error_rate_is_of_more_rows_than_were_compared(rows, tmp_path):
+    baseline = write(tmp_path / "b.jsonl", answers(rows[:1]))
+    scoring = score_predictions("v", write(tmp_path / "p.jsonl", answers(rows)), baseline=baseline)
+    assert "is 0.00%, on all 4 text rows of the prediction." in scoring.report_file.read_text()

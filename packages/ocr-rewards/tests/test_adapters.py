@@ -54,3 +54,15 @@ def test_trl_reads_a_view_s_columns():
 def test_trl_names_the_columns_when_the_truth_is_missing():
     with pytest.raises(RewardError, match="one of: answer"):
         RewardFunction()(["a"], answer=["a"])
+
+
+def test_trl_keeps_what_follows_an_end_token_inside_a_completion():
+    class Letters:
+        eos_token_id, pad_token_id = ord("$"), ord("_")
+
+        def decode(self, ids, skip_special_tokens):
+            return "".join(map(chr, ids))
+
+    reward = RewardFunction(tokenizer=Letters())
+    ids = [list(b"ab$__"), list(b"ab$c$")]
+    assert reward(["", ""], completion_ids=ids, ground_truth=["ab", "ab"]) == [1, 0.5]

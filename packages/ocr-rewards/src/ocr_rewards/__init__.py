@@ -3,7 +3,6 @@
 from ocr_rewards.boxed import extract_boxed, majority_vote, score_boxed
 from ocr_rewards.checks.schema import read_check
 from ocr_rewards.checks.score import check_page
-from ocr_rewards.decoding import decode_response
 from ocr_rewards.errors import RewardError
 from ocr_rewards.formula import formula_similarity
 from ocr_rewards.layout import layout_f1
@@ -25,7 +24,6 @@ __all__ = [
     "RewardError",
     "Scorer",
     "check_page",
-    "decode_response",
     "extract_boxed",
     "find_loops",
     "formula_similarity",

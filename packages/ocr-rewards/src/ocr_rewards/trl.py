@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ocr_rewards.decoding import decode_response
 from ocr_rewards.errors import RewardError
 from ocr_rewards.profiles import DEFAULT_PROFILE
 from ocr_rewards.reward import Reward, as_reward
@@ -35,7 +34,7 @@ class RewardFunction:
         if self._tokenizer is None:
             predictions = [_text(completion) for completion in completions]
         else:
-            predictions = [decode_response(self._tokenizer, ids) for ids in columns["completion_ids"]]
+            predictions = [self._decode(ids) for ids in columns["completion_ids"]]
         return [
             self._reward_of(row, columns).score(prediction, truth).score
             for row, (prediction, truth) in enumerate(zip(predictions, self._truths(columns), strict=True))
@@ -57,6 +56,13 @@ class RewardFunction:
             return as_reward(columns["reward_profile"][row] or DEFAULT_PROFILE)
         extra_info = columns["extra_info"][row] if "extra_info" in columns else None
         return as_reward((extra_info or {}).get("reward_profile") or DEFAULT_PROFILE)
+
+    def _decode(self, ids: Sequence[int]) -> str:
+        """Only the last end tokens go, since a completion of several turns has others inside it."""
+        kept = list(ids)
+        while kept and kept[-1] in (self._tokenizer.eos_token_id, self._tokenizer.pad_token_id):
+            kept.pop()
+        return str(self._tokenizer.decode(kept, skip_special_tokens=False))
 
 
 def _text(completion: Completion) -> str:

@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
+from itertools import takewhile
 from typing import Any
-
-import ocr_rewards
 
 
 def stop_ids(tokenizer: Any) -> list[int]:
@@ -16,7 +15,8 @@ def stop_ids(tokenizer: Any) -> list[int]:
 
 def decode_response(tokenizer: Any, token_ids: Sequence[int]) -> str:
     """Decode up to the end token. Special tokens stay: layout boxes and table cells are written with them."""
-    return ocr_rewards.decode_response(tokenizer, token_ids, stop_ids(tokenizer))
+    ends = {*stop_ids(tokenizer), tokenizer.pad_token_id}
+    return decode(tokenizer, list(takewhile(lambda token_id: token_id not in ends, token_ids)))
 
 
 def decode(tokenizer: Any, token_ids: Sequence[int]) -> str:
