@@ -226,3 +226,13 @@ def test_a_composed_page_is_dropped_through_its_layout(root):
     root.export(corrections="c.jsonl")
     root.build(model_family="default", include=[{"task": "page"}])
     assert root.rows()["id"].to_list() == [second["id"]]
+
+
+def test_answers_that_were_all_cut_off_are_not_blamed_on_the_view(root):
+    root.add("a")
+    root.export()
+    root.build()
+    file = root.path / "cut.jsonl"
+    file.write_text(json.dumps({"id": root.rows()["id"][0], "prediction": "a", "finish_reason": "length"}))
+    with pytest.raises(ocr_data.DataError, match="each failed or was cut off"):
+        ocr_data.audit("v", [file], review=root.path / "r.html")

@@ -121,6 +121,8 @@ def _audit(
     for suspicious in map_units(workers, _examine_unit, units, total=math.ceil(total / _ROWS_PER_UNIT), step="audit"):
         index.add_rows(suspicious)
     for name, file in files.items():
+        if not given[name]:
+            raise DataError(f"{file} has no whole answer: each failed or was cut off. Predict with more tokens.")
         if not answered[name]:
             raise DataError(f"{file} has no whole answer to a row of {view.root}. Give the view that was predicted.")
         if not split and given[name] > answered[name]:
