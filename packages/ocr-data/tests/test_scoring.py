@@ -170,7 +170,7 @@ def test_the_failed_checks_are_those_that_the_reward_counted(data, samples):
         ([{"error": float("nan"), "finish_reason": float("nan")}], Prediction("x", None, None)),
         ([{"finish_reason": "MAX_TOKENS"}], Prediction("x", "length", None)),
         ([{"finish_reason": "abort"}, {"finish_reason": "stop"}], Prediction("x", "stop", None)),
-        ([{"finish_reason": "timeout"}], Prediction("x", "timeout", "The answer ended with 'timeout'.")),
+        ([{"finish_reason": "timeout"}], Prediction("x", "timeout", "The response ended with 'timeout'.")),
     ],
 )
 def test_other_tools_ways_to_say_how_a_request_ended_are_understood(tmp_path, lines, expected):
