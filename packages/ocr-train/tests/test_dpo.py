@@ -311,5 +311,5 @@ def test_a_cache_built_ahead_serves_a_text_model_with_lora_and_no_other_model(tm
 
     write_tiny_model(Path("other"), seed=1, text_only=True)
     other = run.model_copy(update={"model_path": str(tmp_path / "other"), "steps": 5})
-    assert [finding.message[:14] for finding in check_run(other).errors] == ["MODEL_PATH was"]
+    assert [finding.message.partition(" was ")[0] for finding in check_run(other).errors] == ["--model-path"]
     assert cached_pairs(train(other.model_copy(update={"cache_only": True}))) == "0 of 11"
