@@ -1,7 +1,6 @@
 """The two ends of a copy. Every file is checked by its SHA-256 before it takes its name."""
 
 import hashlib
-import secrets
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
@@ -64,7 +63,7 @@ class Folder:
         return self._path(name).open("rb")
 
     def write(self, name: str, content: IO[bytes], sha256: str) -> None:
-        unfinished = view_staging(self.root).work / "staged" / f"{secrets.token_hex(8)}.tmp"
+        unfinished = view_staging(self.root).new_file()
         with unfinished.open("wb") as file:
             copy_verified(content, file, sha256, f"The source of {self.describe(name)}")
         (self.root / name).parent.mkdir(parents=True, exist_ok=True)
@@ -80,5 +79,4 @@ class Folder:
     def locked(self) -> Iterator[None]:
         staging = view_staging(self.root)
         with sole_writer(staging, busy_message=f"{self.root} is in use by a run or another command. Wait for that."):
-            (staging.work / "staged").mkdir(exist_ok=True)
             yield

@@ -1,10 +1,12 @@
 """Hard-example mining: from a model's scored responses, find the records that it still gets wrong."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 import polars as pl
 import pyarrow as pa
@@ -19,6 +21,8 @@ from ocr_schema.profiles import MEDIA_TOKENS
 
 _COLUMNS = ("canonical_record_id", "prediction", "score", "finish_reason")
 _REMEDY = "Give the scored Parquet file that `ocr-data score-predictions` writes."
+_Value = TypeVar("_Value")
+_Records = Callable[[Selection], pl.LazyFrame]
 _NOISE = 1e-9
 _IS_SCORED = pl.col("score").is_not_null() & pl.col("score").is_not_nan()  # a failed request says nothing of the model
 
@@ -32,11 +36,8 @@ def apply_scores(
     keep_answers: bool,
 ) -> list[Selection]:
     pairs = _read_pairs(scores, chat_tokens, keep_answers)
-    record_ids = map_units(workers, _included_ids, selections, total=len(selections), step="scores")
-    scored = [
-        replace(selection, scored={id_: pairs[id_] for id_ in ids if id_ in pairs})
-        for selection, ids in zip(selections, record_ids, strict=True)
-    ]
+    by_part = _by_part(pairs, selections, Selection.records, workers)
+    scored = [replace(selection, scored=own) for selection, own in by_part]
     if selections and not any(selection.scored for selection in scored):
         raise ConfigError(f"scores.file: {scores.file} scores no record of this view. Include the scored view's rows.")
     return scored
@@ -46,11 +47,8 @@ def with_mean_scores(selections: list[Selection], file: Path, workers: Workers) 
     with _scored_file(file, "score_file") as answers:
         means = answers.filter(_IS_SCORED).group_by("canonical_record_id").agg(pl.col("score").mean().round(9))
         scores = dict(means.collect().iter_rows())
-    record_ids = map_units(workers, _all_ids, selections, total=len(selections), step="scores")
-    scored = [
-        replace(selection, mean_scores={id_: scores[id_] for id_ in ids if id_ in scores})
-        for selection, ids in zip(selections, record_ids, strict=True)
-    ]
+    by_part = _by_part(scores, selections, Selection.all_records, workers)
+    scored = [replace(selection, mean_scores=own) for selection, own in by_part]
     if selections and not any(selection.mean_scores for selection in scored):
         raise ConfigError(f"score_file: {file} scores no record of this view. Include the scored view's rows.")
     return scored
@@ -64,12 +62,17 @@ def scores_digest(path: Path, key: str = "scores.file") -> str:
         raise ConfigError(f"{key}: cannot read {path}: {error.strerror}. {_REMEDY}") from None
 
 
-def _included_ids(selection: Selection) -> list[str]:
-    return sorted(selection.records().select("record_id").collect().to_series())
+def _by_part(
+    by_record: Mapping[str, _Value], selections: list[Selection], records: _Records, workers: Workers
+) -> Iterator[tuple[Selection, dict[str, _Value]]]:
+    """Yield each part with the values of its own records."""
+    record_ids = map_units(workers, partial(_record_ids, records), selections, total=len(selections), step="scores")
+    for selection, ids in zip(selections, record_ids, strict=True):
+        yield selection, {id_: by_record[id_] for id_ in ids if id_ in by_record}
 
 
-def _all_ids(selection: Selection) -> list[str]:
-    return sorted(selection.all_records().select("record_id").collect().to_series())
+def _record_ids(records: _Records, selection: Selection) -> list[str]:
+    return sorted(records(selection).select("record_id").collect().to_series())
 
 
 @contextmanager

@@ -134,10 +134,9 @@ def select_parts(source: Source, config: ViewConfig, view_tasks: tuple[Task, ...
     return selections
 
 
-def lowest_ranks(job: tuple[int, Selection, SampleRule]) -> tuple[int, NDArray[np.uint64]]:
-    """Return the ranks of the part's keys that the rule could keep, sorted, with the job's number."""
-    number, selection, rule = job
-    return number, np.sort(_ranks(_keys_in_scope(selection.records(rule), rule), rule.seed))[: rule.count].copy()
+def lowest_ranks(rule: SampleRule, selection: Selection) -> NDArray[np.uint64]:
+    """Return the ranks of the part's keys that the rule could keep, sorted."""
+    return np.sort(_ranks(_keys_in_scope(selection.records(rule), rule), rule.seed))[: rule.count].copy()
 
 
 def applies_to(rule: RowFilter, source_name: str) -> bool:
