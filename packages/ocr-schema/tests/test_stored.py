@@ -6,7 +6,7 @@ import pytest
 from ocr_schema import BusyError, StoreError, View, ViewManifest
 from ocr_schema.disk import hold_lock
 from ocr_schema.manifests import StoredFile
-from ocr_schema.view import image_root_for
+from ocr_schema.view import image_finder_for
 
 
 @pytest.fixture
@@ -48,11 +48,11 @@ def test_a_view_is_found_by_path_or_name_and_from_its_files(view_root):
 
 
 def test_images_are_found_when_a_view_moves_alone(view_root, data_root, tmp_path, monkeypatch):
-    assert image_root_for(view_root / "train/part-0.parquet") == data_root
+    assert image_finder_for(view_root / "train/part-0.parquet").root == data_root
     (tmp_path / "far/away").mkdir(parents=True)
-    assert image_root_for(view_root.rename(tmp_path / "far/away/v") / "train/part-0.parquet") == data_root
+    assert image_finder_for(view_root.rename(tmp_path / "far/away/v") / "train/part-0.parquet").root == data_root
     monkeypatch.delenv("OCR_DATA_ROOT")
-    assert image_root_for(tmp_path / "far/bare.parquet") == tmp_path / "far"
+    assert image_finder_for(tmp_path / "far/bare.parquet").root == tmp_path / "far"
 
 
 @pytest.mark.parametrize(

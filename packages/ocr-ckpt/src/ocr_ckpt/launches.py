@@ -166,10 +166,11 @@ class RunRecorder:
         if (step, begun) in self._hashed and path.exists():
             return None  # a copy or a repeat, which kept its earlier record
         self._hashed.add((step, begun))
+        parent_home = launch.parent_home.follow(path) if launch.parent_home else None
         return write_record(
             checkpoint,
             launch.provenance,
-            parent_homes=filter(None, [launch.parent_home.follow(path) if launch.parent_home else None]),
+            parent_homes=[parent_home] if parent_home else [],
             on_progress=on_progress,
             global_step=step,
             launch=launch.number,

@@ -145,7 +145,8 @@ def _keep_link_targets(
         own = member.folder.parent.resolve() / member.folder.name
         paths = (own / file.path for file in member.record.files)
         links += [path for path in paths if not Path(os.path.realpath(path)).is_relative_to(own)]
-    reached = {place: link for link in links for end in [Path(os.path.realpath(link))] for place in (end, *end.parents)}
+    ends = {link: Path(os.path.realpath(link)) for link in links}
+    reached = {place: link for link, end in ends.items() for place in (end, *end.parents)}
     for step in steps:
         link = reached.get(step.folder.resolve())
         if link and not step.folder.is_symlink():

@@ -118,12 +118,7 @@ def view_places(view: str | Path, roots: DataRoots | None) -> list[Path]:
 
 
 def image_finder_for(parquet_file: Path) -> ImageFinder:
-    view = View.containing(parquet_file)
-    return view.images if view else ImageFinder(image_root_for(parquet_file))
-
-
-def image_root_for(parquet_file: Path) -> Path:
-    """Return what the file's relative image paths start from: its view's root, the data root, or its own folder."""
+    """Relative image paths start from the file's view, or else from the data root, or else from its own folder."""
     if view := View.containing(parquet_file):
-        return view.image_root
-    return DataRoots.from_environment().dataset_root or Path(parquet_file).resolve().parent
+        return view.images
+    return ImageFinder(DataRoots.from_environment().dataset_root or Path(parquet_file).resolve().parent)

@@ -15,13 +15,18 @@ from ocr_rewards.page import page_body, page_similarity
 from ocr_rewards.reasoning import read_reply
 from ocr_rewards.result import Result
 
-SANE_PAGE: Check = {"type": "baseline", "check_disallowed_characters": False}
+_SANE_PAGE: Check = {"type": "baseline", "check_disallowed_characters": False}
 _SHAPE = 'Give a JSON list of checks, or {"tests": [...], "text": "the true page"}.'
 
 
 class _Truth(NamedTuple):
     checks: list[Check]
     text: str | None
+
+    @property
+    def implied(self) -> list[Check]:
+        """Where no baseline is given, one is added. With a text, its similarity makes silence and loops lose."""
+        return [_SANE_PAGE] if self.text is None and all(one["type"] != "baseline" for one in self.checks) else []
 
 
 def check_page(output: str, tests: Iterable[Mapping[str, Any]], *, compat: bool = False) -> list[bool]:
@@ -39,15 +44,13 @@ def check_page(output: str, tests: Iterable[Mapping[str, Any]], *, compat: bool 
 
 def score_checks(prediction: str, truth: str) -> Result:
     """Return the share of checks passed, times the similarity to the page's text if known; 0 if a baseline fails."""
-    checks, text = read_checks_truth(truth)
-    body = page_body(prediction)
-    verdicts = verdicts_of(body, checks, compat=False)
+    expected = read_checks_truth(truth)
+    checks, num_given = expected.checks + expected.implied, len(expected.checks)
+    verdicts = verdicts_of(page_body(prediction), checks, compat=False)
     baselines = [passed for check, passed in zip(checks, verdicts, strict=True) if check["type"] == "baseline"]
-    if not baselines and text is None:  # with a text, its similarity already makes silence and loops lose
-        baselines = verdicts_of(body, [SANE_PAGE], compat=False)
-    parts = {"passed": sum(verdicts) / len(verdicts), "baseline": float(all(baselines))}
-    if text is not None:
-        parts["similarity"] = page_similarity(prediction, text)
+    parts = {"passed": sum(verdicts[:num_given]) / num_given, "baseline": float(all(baselines))}
+    if expected.text is not None:
+        parts["similarity"] = page_similarity(prediction, expected.text)
     return Result(parts["passed"] * parts["baseline"] * parts.get("similarity", 1.0), parts)
 
 

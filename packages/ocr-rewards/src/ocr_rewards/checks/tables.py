@@ -12,7 +12,7 @@ from html import unescape
 from itertools import groupby
 
 from ocr_rewards.checks.grid import Entry, Grid
-from ocr_rewards.formats.table.markdown import without_outer_pipes
+from ocr_rewards.formats.table.markdown import PIPE, without_outer_pipes
 from ocr_rewards.limits import MAX_CHARACTERS
 
 _MAX_SPAN = 1_000
@@ -28,7 +28,6 @@ _ATTRIBUTE = re.compile(r"""([^\s/=]++)(?:\s*=\s*(?:"([^"]*)"|'([^']*)'|(\S*)))?
 _ENTITY = re.compile(r"&#?\w{1,32};?")
 _VOID = frozenset({"area", "base", "br", "col", "embed", "hr", "img", "input", "link", "meta", "source", "wbr"})
 _CLOSED_BY = {"td": ("td", "th"), "th": ("td", "th"), "tr": ("td", "th", "tr"), "tbody": ("td", "th", "tr", "thead")}
-_UNESCAPED_PIPE = re.compile(r"(?<!\\)\|")
 
 
 @dataclass(slots=True)
@@ -64,7 +63,7 @@ def _without_rules(lines: list[str], compat: bool) -> list[str]:
 
 
 def _split_row(line: str, compat: bool) -> list[str]:
-    pieces = line.split("|") if compat else [piece.replace("\\|", "|") for piece in _UNESCAPED_PIPE.split(line)]
+    pieces = line.split("|") if compat else [piece.replace("\\|", "|") for piece in PIPE.split(line)]
     return without_outer_pipes([piece.strip() for piece in pieces])
 
 

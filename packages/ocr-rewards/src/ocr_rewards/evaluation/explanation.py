@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from rapidfuzz.distance import Indel
 
-from ocr_rewards.checks.score import SANE_PAGE, read_checks_truth, verdicts_of
+from ocr_rewards.checks.score import read_checks_truth, verdicts_of
 from ocr_rewards.evaluation.answers import truth_of
 from ocr_rewards.formats import Parsed, label_format
 from ocr_rewards.formats.layout import LayoutBox
@@ -52,9 +52,8 @@ def run_checks(row: Mapping[str, Any], answer: str) -> list[tuple[dict[str, Any]
         return []
     truth, page = read_checks_truth(truth_of(row)), canonical_form(row, answer).text
     verdicts = list(zip(checks, verdicts_of(page, truth.checks, compat=False), strict=True))
-    needs_baseline = truth.text is None and all(check["type"] != "baseline" for check in checks)
-    if needs_baseline and verdicts_of(page, [SANE_PAGE], compat=False) == [False]:
-        verdicts.append(({"type": "baseline"}, False))  # the reward adds this one
+    if not all(verdicts_of(page, truth.implied, compat=False)):
+        verdicts.append(({"type": "baseline"}, False))
     return verdicts
 
 

@@ -1,6 +1,7 @@
 """Field types that take values the way people type them."""
 
 import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -37,10 +38,15 @@ def _resolve_path(written: Any, info: ValidationInfo) -> Any:
     return context["roots"].resolve(written, context["folder"])
 
 
-def _check_task(task: Any) -> Any:
-    if isinstance(task, str) and task not in TASKS:
-        raise ValueError(f"unknown task {task!r}. {did_you_mean(task, TASKS)}")
-    return task
+def known(kind: str, choices: Collection[str]) -> BeforeValidator:
+    """Refuse a word that is none of the choices, and suggest the closest one."""
+
+    def check(word: Any) -> Any:
+        if isinstance(word, str) and word not in choices:
+            raise ValueError(f"unknown {kind} {word!r}. {did_you_mean(word, choices)}")
+        return word
+
+    return BeforeValidator(check)
 
 
 def is_yaml_file(name: str | Path) -> bool:
@@ -64,6 +70,6 @@ def _check_not_empty(values: tuple[Any, ...]) -> tuple[Any, ...]:
 Name = Annotated[str, AfterValidator(_check_name)]
 Names = Annotated[tuple[Name, ...], BeforeValidator(split_at_commas), AfterValidator(_check_not_empty)]
 ConfigPath = Annotated[Path, BeforeValidator(_resolve_path)]
-TaskName = Annotated[Task, BeforeValidator(_check_task)]
+TaskName = Annotated[Task, known("task", TASKS)]
 TaskNames = Annotated[tuple[TaskName, ...], BeforeValidator(split_at_commas), AfterValidator(_check_not_empty)]
 Level = Literal["document", "page", "record"]

@@ -16,7 +16,7 @@ from pydantic import (
 
 from ocr_schema import ids
 from ocr_schema.configs.closed_model import ClosedModel, did_you_mean, key_error
-from ocr_schema.configs.fields import ConfigPath, Level, Names, Section, TaskNames, as_list
+from ocr_schema.configs.fields import ConfigPath, Level, Names, Section, TaskNames, as_list, known
 from ocr_schema.tasks import TASKS
 from ocr_schema.vocabulary import CATEGORIES, DIFFICULTIES, SPLITS
 
@@ -69,12 +69,6 @@ class Condition(ClosedModel):
         return self
 
 
-def _check_column(column: str) -> str:
-    if column not in FILTER_COLUMNS:
-        raise ValueError(f"unknown column {column!r}. {did_you_mean(column, FILTER_COLUMNS)}")
-    return column
-
-
 def _plain_value_as_condition(written: Any) -> Any:
     return written if isinstance(written, dict | Condition) else {"in": as_list(written)}
 
@@ -106,7 +100,7 @@ def _check_closed_columns(where: dict[str, Condition]) -> dict[str, Condition]:
     return where
 
 
-_Column = Annotated[str, AfterValidator(_check_column)]
+_Column = Annotated[str, known("column", FILTER_COLUMNS)]
 _Condition = Annotated[
     Condition, BeforeValidator(_plain_value_as_condition, json_schema_input_type=Condition | _Values)
 ]

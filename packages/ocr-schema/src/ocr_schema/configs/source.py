@@ -20,7 +20,7 @@ from pydantic import (
 )
 
 from ocr_schema.configs.closed_model import did_you_mean
-from ocr_schema.configs.fields import ConfigPath, Name, Section, TaskName, TaskNames, as_list, split_at_commas
+from ocr_schema.configs.fields import ConfigPath, Name, Section, TaskName, TaskNames, as_list, known, split_at_commas
 from ocr_schema.configs.loading import ConfigFile
 from ocr_schema.errors import ConfigError
 from ocr_schema.roots import DataRoots
@@ -33,6 +33,7 @@ PAGE_EXTENSIONS = (*_IMAGE_EXTENSIONS, ".tif", ".tiff", ".bmp", ".gif", ".jp2", 
 _Words = Annotated[tuple[str, ...], BeforeValidator(as_list)]
 _Folder = Annotated[str, AfterValidator(posixpath.normpath)]
 _TwinFolders = dict[_Folder, Annotated[tuple[_Folder, ...], BeforeValidator(as_list)]]
+_Categories = dict[str, Annotated[str, known("category", CATEGORIES)]]
 LabelKind = Literal["json", "xml", "coordinates", "rtf", "markup"]
 
 
@@ -307,15 +308,6 @@ class OlmocrBenchConfig(DatasetConfig):
     adapter: Literal["olmocr-bench"] = "olmocr-bench"
     benchmark: bool = True
     """Views keep this benchmark out of their train split."""
-
-
-def _check_category(category: str) -> str:
-    if category not in CATEGORIES:
-        raise ValueError(f"unknown category {category!r}. {did_you_mean(category, CATEGORIES)}")
-    return category
-
-
-_Categories = dict[str, Annotated[str, AfterValidator(_check_category)]]
 
 
 class CocoConfig(DatasetConfig):

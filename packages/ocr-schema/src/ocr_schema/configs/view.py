@@ -20,7 +20,7 @@ from pydantic import (
 )
 
 from ocr_schema.configs.fields import ConfigPath, Name, Section, TaskName, as_list, is_yaml_file, split_at_commas
-from ocr_schema.configs.images import ImageTransform as ImageTransform  # ocr-data 0.1.0 imports it from here
+from ocr_schema.configs.images import ImageTransform
 from ocr_schema.configs.inheritance import laid_over
 from ocr_schema.configs.loading import ConfigFile
 from ocr_schema.configs.mixture import TaskMixture, bare_weights
@@ -264,7 +264,7 @@ def load_view_config(path: Path, *, roots: DataRoots | None = None) -> ViewConfi
     config = _read_with_bases(Path(path), roots, ())
     view_root = _view_root(config, path)
     try:
-        canonical_root = config.paths.canonical_root or config.canonical_root or roots.canonical
+        canonical_root = _canonical_root(config) or roots.canonical
         name = config.name or TypeAdapter(Name).validate_python(view_root.name)
     except ConfigError as error:
         raise ConfigError(f"{path}: paths.canonical_root: {error}") from None
@@ -273,6 +273,10 @@ def load_view_config(path: Path, *, roots: DataRoots | None = None) -> ViewConfi
     paths = _Paths(canonical_root=canonical_root, view_root=view_root)
     config._file = Path(path).resolve()
     return config.model_copy(update={"name": name, "paths": paths, "canonical_root": None, "view_root": None})
+
+
+def _canonical_root(config: ViewConfig) -> Path | None:
+    return config.paths.canonical_root or config.canonical_root
 
 
 def _view_root(config: ViewConfig, path: Path) -> Path:
@@ -293,13 +297,8 @@ def _read_with_bases(path: Path, roots: DataRoots, descendants: tuple[Path, ...]
     config = replace(file, values=laid_over(_inherited(base, file.values), file.values)).validate(ViewConfig, roots)
     # An ablation gets a folder beside its base's, so that it never replaces it.
     name = config.name or (path.resolve().parent.name if path.stem == "view" else path.stem)
-    paths = _Paths(
-        canonical_root=config.paths.canonical_root
-        or config.canonical_root
-        or base.paths.canonical_root
-        or base.canonical_root,
-        view_root=config.paths.view_root or config.view_root or _view_root(base, own.extends).parent / name,
-    )
+    view_root = config.paths.view_root or config.view_root or _view_root(base, own.extends).parent / name
+    paths = _Paths(canonical_root=_canonical_root(config) or _canonical_root(base), view_root=view_root)
     return config.model_copy(update={"extends": None, "paths": paths, "exclude": base.exclude + config.exclude})
 
 

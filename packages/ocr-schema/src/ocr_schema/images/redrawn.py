@@ -9,12 +9,7 @@ from numpy.typing import NDArray
 
 from ocr_schema.errors import SampleError
 from ocr_schema.images.decode import PageDecoder
-from ocr_schema.images.headers import (
-    PageImage,
-    open_image,
-    open_page_file,
-    page_geometries,
-)
+from ocr_schema.images.headers import PageImage, open_image, open_page_file, page_geometries
 from ocr_schema.images.tiff import has_12_bits, is_negative, narrow_palette
 
 DRAWING_VERSION = 2

@@ -42,7 +42,6 @@ _WHOLE_PAGE = rf"<doctag>\s*+(?:(?:{_LOOSE_TEXTS}|{_TABLE}|{_PICTURES}|{_LISTS})
 # docling would leave out a header's words, or show them as a formula or in a picture.
 _PROSE = _any_text_element("text", "title", *HEADINGS, "caption", "footnote", "code")
 _WHOLE_TEXT = rf"<doctag>\s*+(?:(?:{_PROSE}|{_LISTS})(?:\s++|(?=</doctag>)))*+</doctag>"
-_WHOLE_TABLE = _TABLE
 _WHOLE_FORMULA = _any_text_element("formula")
 
 _CATEGORY_OF = {
@@ -74,7 +73,7 @@ def parse_table(answer: str) -> Parsed:
     if not TOKEN_OR_HEADER.search(answer):
         return Parsed(_WRAPPERS.sub("", answer).strip(), keeps_format=False)
     scan = scan_otsl(_WRAPPERS.sub("", answer))
-    return Parsed(write_scan(scan), _fits(_WHOLE_TABLE, answer) and not scan.fault)
+    return Parsed(write_scan(scan), _fits(_TABLE, answer) and not scan.fault)
 
 
 def parse_page(answer: str) -> Parsed:

@@ -10,7 +10,7 @@ from ocr_rewards.formats.table.inline import FENCE, IMAGE, inline_text
 
 BOLD = re.compile(r"\*\*(?=[^\s*])([^*\n]++)(?<=\S)\*\*")
 
-_PIPE = re.compile(r"(?<!\\)\|")
+PIPE = re.compile(r"(?<!\\)\|")
 _RULE = re.compile(r"\s*+\|?(?:\s*+:?-++:?\s*+(?:\||$))++\s*+")
 
 
@@ -63,7 +63,7 @@ def find_pipe_tables(lines: list[str]) -> Iterator[tuple[int, int]]:
 
 
 def _split(line: str) -> list[str]:
-    return without_outer_pipes(_PIPE.split(line.strip()))
+    return without_outer_pipes(PIPE.split(line.strip()))
 
 
 def without_outer_pipes(pieces: list[str]) -> list[str]:
