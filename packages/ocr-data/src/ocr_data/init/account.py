@@ -1,7 +1,6 @@
 """Account for every file of a dataset: it is in a row, or it is left for a reason."""
 
 import os
-from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -72,7 +71,8 @@ def count_files(inventory: Inventory, trials: Iterable[Trial]) -> FileCount:
         reached |= trial.reached
         for path, why in trial.left.items():
             tried.setdefault(path, []).append(why)
-    found, in_rows, left = Counter[str](), Counter[str](), dict[tuple[str, str, str], list[tuple[str, Why]]]()
+    found, in_rows = dict.fromkeys(_KINDS, 0), dict.fromkeys(_KINDS, 0)
+    left: dict[tuple[str, str, str], list[tuple[str, Why]]] = {}
     for path in inventory:
         whole, own = inventory.whole(path), inventory.left.get(path)
         is_label = whole in reached or (suffix_of(path) in _OF_LABELS and not (own and own.reason == "no_labels"))
@@ -92,7 +92,7 @@ def count_files(inventory: Inventory, trials: Iterable[Trial]) -> FileCount:
         for (kind, words, _), files in left.items()
     ]
     groups.sort(key=lambda group: (group.kind == "other", -len(group.paths)))
-    return FileCount({kind: found[kind] for kind in _KINDS}, {kind: in_rows[kind] for kind in _KINDS}, tuple(groups))
+    return FileCount(found, in_rows, tuple(groups))
 
 
 def _in_words(why: Why, path: str) -> Why:

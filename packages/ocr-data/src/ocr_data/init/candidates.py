@@ -1,8 +1,8 @@
 """A reading of a dataset with what its trial gave, on its way to becoming a source config."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
-from ocr_data.init.recognise import Reading
 from ocr_data.init.trial import Trial
 from ocr_schema import SourceConfig
 from ocr_schema.configs import config_type
@@ -12,14 +12,20 @@ LIST_KEYS = ("data_file", "label_extensions")
 
 @dataclass(eq=False)
 class Candidate:
-    reading: Reading
+    keys: dict[str, Any]
+    """The source config's keys, with paths as `Path`."""
+    files: list[str]
+    """The files of labels that it is meant for."""
     trial: Trial = field(default_factory=Trial)
 
+    @property
+    def adapter(self) -> str:
+        return str(self.keys["adapter"])
+
     def config(self) -> SourceConfig:
-        keys = self.reading.keys
-        files = {"data_file": list(map(as_relative, keys["data_file"]))} if "data_file" in keys else {}
-        required = {key: keys[key] for key in ("adapter", "mineru_root") if key in keys}
-        return config_type(self.reading.adapter)(dataset_name="Trial", **required).with_settings(**keys | files)
+        files = {"data_file": list(map(as_relative, self.keys["data_file"]))} if "data_file" in self.keys else {}
+        required = {key: self.keys[key] for key in ("adapter", "mineru_root") if key in self.keys}
+        return config_type(self.adapter)(dataset_name="Trial", **required).with_settings(**self.keys | files)
 
 
 def as_relative(path: str) -> str:
@@ -31,7 +37,7 @@ def grouped(sources: list[Candidate], *, apart_if_overlapping: bool = False) -> 
     """Group those that one config can read."""
     groups: dict[str, list[Candidate]] = {}
     for source in sources:
-        keys = source.reading.keys
+        keys = source.keys
         kind = repr({key: None if key in LIST_KEYS else value for key, value in keys.items()})
         # An image cannot have two label files in one source.
         if apart_if_overlapping and "label_extensions" in keys:

@@ -11,7 +11,6 @@ from ocr_data.init.candidates import LIST_KEYS, Candidate, grouped
 from ocr_data.init.data_file_shapes import named_stems
 from ocr_data.init.inventory import Inventory, Why
 from ocr_data.init.named_splits import find_splits
-from ocr_data.init.recognise import Reading
 from ocr_data.init.repeats import without_repeats
 from ocr_data.init.trial import Trial, try_source
 from ocr_data.init.twin_rules import find_twins
@@ -28,13 +27,12 @@ _MAX_NAMED_FILES = 20
 
 def choose_sources(
     inventory: Inventory,
-    readings: list[Reading],
+    sources: list[Candidate],
     settings: Mapping[str, Any],
     defaults: Mapping[str, Any],
     workers: Workers,
 ) -> list[Candidate]:
     """The files of a reading that is not chosen are left in the inventory, with the reason."""
-    sources = [Candidate(reading) for reading in readings]
     _apply(settings, defaults, inventory, sources)
     limit = max(_FEWEST_SAMPLES, _FIRST_SAMPLES // max(1, len(sources)))
     for source in sources:
@@ -42,12 +40,12 @@ def choose_sources(
     for source in _with_images_elsewhere(inventory, sources):
         _try(source, inventory, workers, limit)
     for source in [source for alike in grouped(sources) if _are_of_pages(alike) for source in alike]:
-        source.reading.keys["task"] = "page"
+        source.keys["task"] = "page"
         _try(source, inventory, workers, limit)
     for source in (source for source in sources if not source.trial.is_whole):
-        if source.trial.holds_images and all(suffix_of(path) in (".parquet", ".mdb") for path in source.reading.files):
+        if source.trial.holds_images and all(suffix_of(path) in (".parquet", ".mdb") for path in source.files):
             # Reading on would copy every image.
-            source.trial.reached |= set(map(inventory.whole, source.reading.files if source.trial.tasks else ()))
+            source.trial.reached |= set(map(inventory.whole, source.files if source.trial.tasks else ()))
         else:
             _try(source, inventory, workers)
     chosen = without_repeats(inventory, sources)
@@ -65,32 +63,32 @@ def _keep_splits(source: Candidate, inventory: Inventory, workers: Workers) -> N
         os.path.relpath(path, inventory.root) for sample, path in trial.images.items() if not trial.documents[sample]
     ]
     if splits := find_splits(inventory, images, set(filter(None, trial.documents.values())), config.encoding):
-        source.reading.keys["splits"] = splits
+        source.keys["splits"] = splits
         _try(source, inventory, workers)
         source.trial.reached |= {inventory.whole(name) for own in splits.values() for name in own}
 
 
 def _with_images_elsewhere(inventory: Inventory, sources: list[Candidate]) -> list[Candidate]:
     """Give twin folders to the data files that found none of their images, and return those."""
-    listed = [own for own in sources if own.reading.keys.get("data_file") == own.reading.files]
+    listed = [own for own in sources if own.keys.get("data_file") == own.files]
     lost = [
         own
         for own in listed
-        if not (own.trial.tasks or "twin_folders" in own.reading.keys)
+        if not (own.trial.tasks or "twin_folders" in own.keys)
         and any(why.reason == "unreadable_image" for why in own.trial.left.values())
     ]
     if not lost:
         return []
     stems: dict[str, set[str]] = {}
-    for path in (
-        path for own in sources if own in listed or "label_extensions" in own.reading.keys for path in own.reading.files
-    ):
-        named = named_stems(inventory.whole(path)) | set(image_stems(path))
-        stems.setdefault(os.path.dirname(path), set()).update(named)
+    for own in sources:
+        if own in listed or "label_extensions" in own.keys:
+            for path in own.files:
+                named = named_stems(inventory.whole(path)) | set(image_stems(path))
+                stems.setdefault(os.path.dirname(path), set()).update(named)
     with suppress(DataError):  # if two folders could hold them, they stay missing
         if twins := find_twins(stems, inventory.image_stems()):
             for source in lost:
-                source.reading.keys["twin_folders"] = twins
+                source.keys["twin_folders"] = twins
             return lost
     return []
 
@@ -98,7 +96,7 @@ def _with_images_elsewhere(inventory: Inventory, sources: list[Candidate]) -> li
 def _apply(
     settings: Mapping[str, Any], defaults: Mapping[str, Any], inventory: Inventory, sources: list[Candidate]
 ) -> None:
-    known = {key for source in sources for key in config_type(source.reading.adapter).model_fields}
+    known = {key for source in sources for key in config_type(source.adapter).model_fields}
     if sources and (unknown := settings.keys() - known - {"ignore", "label_extensions"}):
         key = min(unknown)
         raise ConfigError(f"--set {key}: no adapter that fits has this key. {did_you_mean(key, sorted(known))}")
@@ -106,10 +104,8 @@ def _apply(
     own = {"archives": bool(inventory.archives), **defaults, **settings, "ignore": ignored}
     own.pop("label_extensions", None)  # which has chosen the readings
     for source in sources:
-        fields = config_type(source.reading.adapter).model_fields
-        source.reading.keys |= {
-            key: value for key, value in own.items() if key in fields and (value or key in settings)
-        }
+        fields = config_type(source.adapter).model_fields
+        source.keys |= {key: value for key, value in own.items() if key in fields and (value or key in settings)}
         source.config()
 
 
@@ -117,12 +113,12 @@ def _try(source: Candidate, inventory: Inventory, workers: Workers, limit: int |
     try:
         source.trial = try_source(source.config(), workers, limit)
     except (DataError, ConfigError) as error:
-        left = dict.fromkeys(map(inventory.whole, source.reading.files), Why("malformed", str(error)))
+        left = dict.fromkeys(map(inventory.whole, source.files), Why("malformed", str(error)))
         source.trial = Trial(errors=[str(error)], left=left)
 
 
 def _are_of_pages(alike: list[Candidate]) -> bool:
-    first, keys = Trial(), alike[0].reading.keys
+    first, keys = Trial(), alike[0].keys
     if keys["adapter"] != "pairs" or "task" in keys:
         return False
     for source in alike:
@@ -131,12 +127,12 @@ def _are_of_pages(alike: list[Candidate]) -> bool:
 
 
 def _merged(alike: list[Candidate], inventory: Inventory, workers: Workers) -> Candidate:
-    keys = dict(alike[0].reading.keys)
+    keys = dict(alike[0].keys)
     for key in keys.keys() & LIST_KEYS:
-        keys[key] = sorted(value for source in alike for value in source.reading.keys[key])
+        keys[key] = sorted(value for source in alike for value in source.keys[key])
     for key in keys.keys() & {"data_file", "batches"}:
         keys[key] = _as_patterns(inventory, keys[key], of_folders=key == "batches")
-    merged = Candidate(Reading(keys, [path for source in alike for path in source.reading.files]))
+    merged = Candidate(keys, [path for source in alike for path in source.files])
     for source in alike:
         merged.trial.include(source.trial)
     is_overlapping = len(merged.trial.transcripts) < sum(len(source.trial.transcripts) for source in alike)

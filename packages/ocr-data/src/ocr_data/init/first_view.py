@@ -1,6 +1,7 @@
 """The config of a first view: its tasks, a profile that can write them, and a split that holds some out."""
 
 import json
+from collections import Counter
 from collections.abc import Mapping
 from itertools import count, islice
 from pathlib import Path
@@ -9,7 +10,6 @@ from typing import NamedTuple
 
 from ocr_data.errors import DataError
 from ocr_data.init.candidates import Candidate
-from ocr_data.init.trial import Trial
 from ocr_data.sources.splits import split_in_path
 from ocr_rewards import Reward
 from ocr_rewards.formats import label_format
@@ -61,22 +61,19 @@ class FirstView(NamedTuple):
 
 
 def first_view(name: str, stage: str, sources: Mapping[str, Candidate], profile: str | None) -> FirstView:
-    trial = Trial()
-    for source in sources.values():
-        trial.tasks += source.trial.tasks
-    found = tuple(
-        dict.fromkeys(task for own in sources.values() for task in _view_tasks(own.reading.adapter, own.trial))
-    )
-    tasks, left_out = _tasks_of_profile(profile, found, trial) if profile else (found, [])
+    counts = sum((source.trial.tasks for source in sources.values()), Counter[str]())
+    found = tuple(dict.fromkeys(task for source in sources.values() for task in _view_tasks(source)))
+    tasks, left_out = _tasks_of_profile(profile, found, counts) if profile else (found, [])
+    profile = profile or _profile(tasks)
     text = _VIEW.format(
         view=name,
         stage=stage,
-        profile=config_value(profile) if profile else _profile(tasks),
+        profile=config_value(profile),
         profiles="\n# ".join(wrap(", ".join(profile_names()), _COMMENT_WIDTH, break_on_hyphens=False)),
         tasks=", ".join(tasks),
         sources=", ".join(map(json.dumps, sources)),
     )
-    text += _rewards_yaml(profile or _profile(tasks), tasks)
+    text += _rewards_yaml(profile, tasks)
     notes = []
     if left_out:
         lost = ", ".join(left_out)
@@ -92,8 +89,8 @@ def first_view(name: str, stage: str, sources: Mapping[str, Candidate], profile:
 
 def _splits_yaml(sources: Mapping[str, Candidate]) -> str:
     splits = {split for source in sources.values() for split in source.trial.documents.values() if split}
-    if any(path.startswith("hf://") for own in sources.values() for path in own.reading.keys.get("data_file", ())):
-        splits |= {split for own in sources.values() for split in map(split_in_path, own.reading.files) if split}
+    if any(path.startswith("hf://") for own in sources.values() for path in own.keys.get("data_file", ())):
+        splits |= {split for own in sources.values() for split in map(split_in_path, own.files) if split}
     documents = [
         ids.document_id(name, sample_id)
         for name, source in sources.items()
@@ -118,37 +115,36 @@ def _first_policy(documents: list[str]) -> SplitPolicy:
     return next(filter(is_usable, (SplitPolicy(seed=seed, train_ratio=0.9, val_ratio=0.05) for seed in count(42))))
 
 
-def _view_tasks(adapter: str, trial: Trial) -> tuple[str, ...]:
+def _view_tasks(source: Candidate) -> tuple[str, ...]:
+    adapter, counts = source.adapter, source.trial.tasks
     if adapter == "omnidocbench":
         return _CROP_TASKS
     # Of a file that holds its images only the start was read, and more rows may come.
-    may_hold_any = (
-        adapter in ("mineru", "parse", "hybrid_message", "unirec", "pairs") and trial.tasks.keys() & _CROP_TASKS
-    )
-    others = [task for task in ("page", "question") if task in trial.tasks]
-    return (*(task for task in _CROP_TASKS if may_hold_any or task in trial.tasks), *others) or tuple(trial.tasks)
+    may_hold_any = adapter in ("mineru", "parse", "hybrid_message", "unirec", "pairs") and counts.keys() & _CROP_TASKS
+    others = [task for task in ("page", "question") if task in counts]
+    return (*(task for task in _CROP_TASKS if may_hold_any or task in counts), *others) or tuple(counts)
 
 
-def _tasks_of_profile(name: str, found: tuple[str, ...], trial: Trial) -> tuple[tuple[str, ...], list[str]]:
+def _tasks_of_profile(name: str, found: tuple[str, ...], counts: Counter[str]) -> tuple[tuple[str, ...], list[str]]:
     """Return the tasks that the profile can write, and the others that the dataset has."""
     profile = load_profile(name)
-    has_regions = "layout" in trial.tasks and trial.tasks.keys() & set(CROP_TRANSCRIPTS)
+    has_regions = "layout" in counts and counts.keys() & set(CROP_TRANSCRIPTS)
     if profile.reads_pages == "whole" and has_regions and "layout" not in profile.target_serialization:
         found = tuple(dict.fromkeys("page" if task == "layout" else task for task in found))
     tasks = tuple(task for task in found if task in profile.target_serialization)
     if "page" in tasks and not has_regions and label_format(profile.target_serialization["page"]).needs_regions:
         tasks = tuple(task for task in tasks if task != "page")
-        if not any(task in trial.tasks for task in tasks):
+        if not any(task in counts for task in tasks):
             raise DataError(
                 f"The profile {name} writes a page with a box for each region, and the dataset's pages have only "
                 "Markdown. Choose another --profile."
             )
-    if not any(task in trial.tasks or task == "page" for task in tasks):
+    if not any(task in counts or task == "page" for task in tasks):
         raise DataError(
-            f"The dataset has {', '.join(trial.tasks)}, and the profile {name} writes only "
+            f"The dataset has {', '.join(counts)}, and the profile {name} writes only "
             f"{', '.join(profile.target_serialization)}. Choose another --profile."
         )
-    return tasks, [task for task in found if task not in tasks and task in trial.tasks]
+    return tasks, [task for task in found if task not in tasks and task in counts]
 
 
 def config_value(profile: str) -> str:

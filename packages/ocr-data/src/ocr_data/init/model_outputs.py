@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+from ocr_data.init.candidates import Candidate
 from ocr_data.init.inventory import Inventory, Why
 from ocr_data.init.twin_rules import find_twins
 from ocr_data.sources.files.access import is_archive
@@ -11,11 +12,8 @@ from ocr_data.sources.files.twins import twins_of
 from ocr_data.sources.mineru.file_names import PAINTED_PDFS, Role, parse_file_name
 from ocr_schema.parsed import SUFFIX, WORK
 
-Found = tuple[dict[str, Any], list[str]]
-"""A config's keys, and the files that it is meant for."""
 
-
-def parse_keys(inventory: Inventory) -> Found | None:
+def parse_outputs(inventory: Inventory) -> Candidate | None:
     """Each output of `parse` is a teacher. A copy may have lost the hidden folder that marks one."""
     root, records = Path(inventory.root), [path for path in inventory.open_files() if path.endswith(SUFFIX)]
     outputs = [root / folder for folder in inventory.folders if (root / folder / WORK).is_dir()]
@@ -24,10 +22,10 @@ def parse_keys(inventory: Inventory) -> Found | None:
     inventory.left |= dict.fromkeys(
         {f"{path.removesuffix(SUFFIX)}.md" for path in records} & {*inventory}, Why("not_needed")
     )
-    return {"adapter": "parse", "teachers": [root] if root in outputs or not outputs else outputs}, records
+    return Candidate({"adapter": "parse", "teachers": [root] if root in outputs or not outputs else outputs}, records)
 
 
-def mineru_keys(inventory: Inventory, images: dict[str, set[str]]) -> Found | None:
+def mineru_outputs(inventory: Inventory, images: dict[str, set[str]]) -> Candidate | None:
     """What else MinerU wrote for a sample is left, so that it is taken for no page and no transcript."""
     files: list[str] = []
     without_pages: dict[str, set[str]] = {}
@@ -52,10 +50,10 @@ def mineru_keys(inventory: Inventory, images: dict[str, set[str]]) -> Found | No
     root, keys = Path(inventory.root), dict[str, Any](adapter="mineru")
     if len(without_pages) > 1:
         keys |= {"mineru_root": root, "batches": [batch or "." for batch in without_pages]}
-        return keys | ({"twin_folders": twins} if twins else {}), files
+        return Candidate(keys | ({"twin_folders": twins} if twins else {}), files)
     (batch,) = without_pages
     pages = next((root / twin for twin in twins_of(batch, twins) if images.get("" if twin == "." else twin)), None)
-    return keys | {"mineru_root": root / batch} | ({"source_image_root": pages} if pages else {}), files
+    return Candidate(keys | {"mineru_root": root / batch} | ({"source_image_root": pages} if pages else {}), files)
 
 
 def _batch_of(folder: Path, stems: set[str]) -> str:

@@ -77,15 +77,13 @@ def init_from_dataset(
     found = survey(location, settings, {"level": level}, workers or Workers())
     sources = _named(name, found.sources)
     notes = [note for source in sources.values() for note in _complete_config(source, found.root)]
-    books = Counter(
-        book for own in sources.values() if "document_pattern" in own.reading.keys for book in own.trial.documents
-    )
+    books = Counter(book for own in sources.values() if "document_pattern" in own.keys for book in own.trial.documents)
     if shared := [book for book, count in books.items() if count > 1]:
         notes.append(
             f"But each source is split on its own, and {len(shared):,} documents, such as {shared[0]}, are in several."
         )
     configs = {root / "configs" / f"{own}.yaml": source for own, source in sources.items()}
-    texts = {path: _source_yaml(path.stem, source.reading.keys) for path, source in configs.items()}
+    texts = {path: _source_yaml(path.stem, source.keys) for path, source in configs.items()}
     views = {}
     for stage in ("sft", "rlvr", "eval"):
         if members := {own: source for own, source in sources.items() if _stage_of(source) == stage}:
@@ -97,7 +95,7 @@ def init_from_dataset(
     for path, text in texts.items():
         write_atomically(path, text.encode())
     notes += [note for view in views.values() for note in view.notes]
-    adapters = {path: source.reading.adapter for path, source in configs.items()}
+    adapters = {path: source.adapter for path, source in configs.items()}
     source_config, view_config = next(iter(configs)), next(iter(views))
     first = adapters[source_config], views[view_config].tasks, source_config, view_config
     return DatasetSetup(*first, tuple(notes), adapters, tuple(views), found.files)
@@ -109,7 +107,7 @@ def _named(name: str, sources: list[Candidate]) -> dict[str, Candidate]:
         return {name: sources[0]}
     named, seen = {}, Counter[str]()
     for source in sorted(sources, key=lambda source: -source.trial.tasks.total()):
-        adapter = source.reading.adapter.replace("-", "_")
+        adapter = source.adapter.replace("-", "_")
         seen[adapter] += 1
         number = f"_{seen[adapter]}" if seen[adapter] > 1 else ""
         named[f"{name[:80]}_{adapter}{number}"] = source
@@ -117,20 +115,20 @@ def _named(name: str, sources: list[Candidate]) -> dict[str, Candidate]:
 
 
 def _stage_of(source: Candidate) -> str:
-    return "eval" if source.config().benchmark else "rlvr" if source.reading.adapter == "teacher-answers" else "sft"
+    return "eval" if source.config().benchmark else "rlvr" if source.adapter == "teacher-answers" else "sft"
 
 
 def _complete_config(source: Candidate, root: str) -> list[str]:
     """Add the keys that its labels and names call for, and return what the user should know."""
-    keys, trial = source.reading.keys, source.trial
-    if source.reading.adapter in ("pairs", "hybrid_message") and trial.has_dollar_maths:
+    keys, trial = source.keys, source.trial
+    if source.adapter in ("pairs", "hybrid_message") and trial.has_dollar_maths:
         keys.setdefault("dollar_maths", True)
     notes = [f"The export will stop here, unless given --skip-errors: {one}" for one in trial.errors[:_ERRORS_SHOWN]]
     if len(trial.errors) > _ERRORS_SHOWN:
         notes.append(f"It will also stop at {len(trial.errors) - _ERRORS_SHOWN:,} more samples.")
     if trial.rejects:
         counts = ", ".join(f"{count:,} as {reason}" for reason, count in trial.rejects.most_common())
-        notes.append(f"The {source.reading.adapter} adapter will drop and list some rows or regions: {counts}.")
+        notes.append(f"The {source.adapter} adapter will drop and list some rows or regions: {counts}.")
     for labels, folders in keys.get("twin_folders", {}).items():
         notes += [
             f"The labels in {labels}/ are taken to be of the images in {images}/, by their file names alone. "
@@ -149,7 +147,7 @@ def _group_by_book(source: Candidate, root: str) -> list[str]:
     if not (is_image_a_document and all(path.startswith(root) for path in images.values())):
         return []
     # The pattern is given a label file's path where labels lie beside images, and else the image's.
-    is_beside = "label_extensions" in source.reading.keys
+    is_beside = "label_extensions" in source.keys
     names = {sample: sample if is_beside else os.path.relpath(path, root) for sample, path in images.items()}
     if not (books := find_books({name: trial.documents[sample] for sample, name in names.items()})):
         return []
@@ -158,7 +156,7 @@ def _group_by_book(source: Candidate, root: str) -> list[str]:
             f"By their names, {len(books.across_splits):,} books are in several of your splits, such as "
             f"{books.across_splits[0]}. Your splits are kept, but validation will flatter a model."
         ]
-    source.reading.keys["document_pattern"] = books.pattern
+    source.keys["document_pattern"] = books.pattern
     trial.documents = {books.of_image.get(name, sample): trial.documents[sample] for sample, name in names.items()}
     return [
         f"By their names, the {len(images):,} images are of {len(trial.documents):,} documents, such as "

@@ -3,14 +3,14 @@
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ocr_data.errors import DataError
+from ocr_data.init.candidates import Candidate
 from ocr_data.init.data_file_shapes import adapter_of, may_be_list
 from ocr_data.init.inventory import IMAGE_EXTENSIONS, OCROPUS_EXTENSIONS, Inventory, Why, is_image
-from ocr_data.init.model_outputs import mineru_keys, parse_keys
+from ocr_data.init.model_outputs import mineru_outputs, parse_outputs
 from ocr_data.init.twin_rules import Stems, find_twins
 from ocr_data.sources.adapters.icdar import is_icdar_line
 from ocr_data.sources.adapters.side_by_side import BOOK_EXTENSIONS, PAGE_OF_PDF
@@ -34,24 +34,10 @@ _ABOUT_THE_DATASET = re.compile(r"(?:readme|licen[cs]e|changelog|citation)(?:\.|
 _OF_PPOCRLABEL = ("Cache.cach", "fileState.txt")
 
 
-@dataclass
-class Reading:
-    """One way to read some of a dataset's files."""
-
-    keys: dict[str, Any]
-    """The source config's keys, with paths as `Path`."""
-    files: list[str]
-    """The files of labels that it is meant for."""
-
-    @property
-    def adapter(self) -> str:
-        return str(self.keys["adapter"])
-
-
-def recognise(inventory: Inventory, settings: Mapping[str, Any]) -> list[Reading]:
+def recognise(inventory: Inventory, settings: Mapping[str, Any]) -> list[Candidate]:
     """Each file goes to one reading, or is left with the reason."""
     images = inventory.image_stems()
-    readings = [Reading(*found) for found in (parse_keys(inventory), mineru_keys(inventory, images)) if found]
+    readings = [found for found in (parse_outputs(inventory), mineru_outputs(inventory, images)) if found]
     taken = {path for reading in readings for path in reading.files}
     stems = _LabelStems(inventory, images)
     wanted = [f".{own.lstrip('*.').lower()}" for own in settings.get("label_extensions", LABEL_EXTENSIONS)]
@@ -82,7 +68,7 @@ def recognise(inventory: Inventory, settings: Mapping[str, Any]) -> list[Reading
     return readings
 
 
-def recognise_file(inventory: Inventory, name: str, settings: Mapping[str, Any]) -> Reading:
+def recognise_file(inventory: Inventory, name: str, settings: Mapping[str, Any]) -> Candidate:
     path = inventory.whole(name)
     found = _page_format(path, may_be_icdar=True)
     adapter = found[0] if found else adapter_of(DataFile(path, name, settings.get("encoding")), settings)
@@ -129,7 +115,7 @@ def _page_format(path: str, *, may_be_icdar: bool) -> tuple[str, str | None] | N
     return next(((adapter, named and named[1]) for adapter, mark in formats.items() if mark.search(start)), None)
 
 
-def _listed(inventory: Inventory, path: str, settings: Mapping[str, Any]) -> Reading | None:
+def _listed(inventory: Inventory, path: str, settings: Mapping[str, Any]) -> Candidate | None:
     whole, name = inventory.whole(path), os.path.basename(path)
     if suffix_of(path) not in SUFFIXES or name == "lock.mdb" or (suffix_of(path) == ".txt" and not may_be_list(whole)):
         inventory.left[path] = Why(
@@ -143,14 +129,14 @@ def _listed(inventory: Inventory, path: str, settings: Mapping[str, Any]) -> Rea
         return None
 
 
-def _of_one_file(inventory: Inventory, adapter: str, path: str) -> Reading:
-    return Reading({"adapter": adapter, "source_path": Path(inventory.root), "data_file": [path]}, [path])
+def _of_one_file(inventory: Inventory, adapter: str, path: str) -> Candidate:
+    return Candidate({"adapter": adapter, "source_path": Path(inventory.root), "data_file": [path]}, [path])
 
 
-def _with_twins(inventory: Inventory, images: Stems, files: dict[str, list[str]], keys: dict[str, Any]) -> Reading:
+def _with_twins(inventory: Inventory, images: Stems, files: dict[str, list[str]], keys: dict[str, Any]) -> Candidate:
     labels: dict[str, set[str]] = {}
     for path, stems in files.items():
         labels.setdefault(os.path.dirname(path), set()).update(stems)
     keys = {"adapter": keys["adapter"], "source_path": Path(inventory.root)} | keys
     twins = find_twins(labels, images)
-    return Reading(keys | ({"twin_folders": twins} if twins else {}), list(files))
+    return Candidate(keys | ({"twin_folders": twins} if twins else {}), list(files))

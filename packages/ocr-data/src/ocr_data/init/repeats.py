@@ -7,7 +7,6 @@ from collections.abc import Iterable
 from ocr_data.errors import DataError
 from ocr_data.init.candidates import Candidate, grouped
 from ocr_data.init.inventory import Inventory, Why
-from ocr_data.init.recognise import Reading
 from ocr_data.init.trial import STRAYS, Subject, Transcript
 from ocr_data.sources.files.access import suffix_of
 from ocr_data.sources.rows import SUFFIXES
@@ -16,7 +15,7 @@ _RICHEST_FIRST = ("parse", "mineru", "page-xml", "alto", "docling", "label-studi
 
 
 def _preference(source: Candidate) -> tuple[object, ...]:
-    adapter, suffix = source.reading.adapter, suffix_of(next(iter(source.reading.files), ""))
+    adapter, suffix = source.adapter, suffix_of(next(iter(source.files), ""))
     return (
         _RICHEST_FIRST.index(adapter) if adapter in _RICHEST_FIRST else len(_RICHEST_FIRST),
         not any(source.trial.documents.values()),
@@ -31,7 +30,8 @@ def without_repeats(inventory: Inventory, sources: list[Candidate]) -> list[Cand
     taken: dict[Subject, tuple[Candidate, Transcript]] = {}
     for source in sorted(sources, key=_preference):
         own = source.trial.transcripts
-        for subject, first, second in source.trial.clashes[:1]:
+        if source.trial.clashes:
+            subject, first, second = source.trial.clashes[0]
             folders = [os.path.relpath(os.path.dirname(one.file), inventory.root) for one in (first, second)]
             raise _two_readings(
                 len(source.trial.clashes), subject, (first, second), [f"ignore={folder}" for folder in folders]
@@ -43,7 +43,7 @@ def without_repeats(inventory: Inventory, sources: list[Candidate]) -> list[Cand
             is_one_source = len(grouped([other, source], apart_if_overlapping=True)) == 1
             if not is_one_source or 2 * len(shared) >= min(len(own), len(other.trial.transcripts)):
                 both = first, own[clashes[0]]
-                raise _two_readings(len(clashes), clashes[0], both, _answers(other.reading, source.reading))
+                raise _two_readings(len(clashes), clashes[0], both, _answers(other, source))
         why = None
         if own and len(shared) == len(own):
             why = Why("repeats", f"They are in {taken[shared[0]][1].file}.")
@@ -59,14 +59,14 @@ def without_repeats(inventory: Inventory, sources: list[Candidate]) -> list[Cand
 
 def _is_cut_from(source: Candidate, chosen: list[Candidate]) -> bool:
     """PPOCRLabel's crops would be a second copy of its boxes, and in other splits."""
-    folder, name = os.path.split(next(iter(source.reading.files), ""))
-    return name == "rec_gt.txt" and any(one.reading.files == [os.path.join(folder, "Label.txt")] for one in chosen)
+    folder, name = os.path.split(next(iter(source.files), ""))
+    return name == "rec_gt.txt" and any(one.files == [os.path.join(folder, "Label.txt")] for one in chosen)
 
 
 def _leave(source: Candidate, inventory: Inventory, why: Why | None) -> None:
     trial, start = source.trial, len(inventory.root.rstrip("/")) + 1
     first_error = Why("malformed", trial.errors[0]) if trial.errors else Why("no_content")
-    for path in source.reading.files:
+    for path in source.files:
         inventory.left[path] = why or trial.left.get(inventory.whole(path), first_error)
     images = (
         dict.fromkeys(trial.reached, why)
@@ -78,7 +78,7 @@ def _leave(source: Candidate, inventory: Inventory, why: Why | None) -> None:
             inventory.left.setdefault(path[start:], own)
 
 
-def _answers(*readings: Reading) -> list[str]:
+def _answers(*readings: Candidate) -> list[str]:
     """Return the setting that leaves each out."""
     extensions = [own for reading in readings for own in reading.keys.get("label_extensions", ())]
     if len(extensions) == len(readings) and all(len(reading.files) > 1 for reading in readings):
@@ -86,7 +86,7 @@ def _answers(*readings: Reading) -> list[str]:
     return [f"ignore={_pattern_of(reading)}" for reading in readings]
 
 
-def _pattern_of(reading: Reading) -> str:
+def _pattern_of(reading: Candidate) -> str:
     if len(reading.files) == 1:
         return reading.files[0]
     name = os.path.basename(reading.files[0])

@@ -12,7 +12,7 @@ from ocr_data.init.account import FileCount, count_files
 from ocr_data.init.candidates import Candidate
 from ocr_data.init.choice import choose_sources
 from ocr_data.init.inventory import Inventory, is_image, take_inventory
-from ocr_data.init.recognise import Reading, recognise, recognise_file
+from ocr_data.init.recognise import recognise, recognise_file
 from ocr_data.sources.data_files import data_files
 from ocr_data.sources.files.access import is_file, is_folder
 from ocr_data.units.workers import Workers
@@ -31,11 +31,13 @@ class Survey(NamedTuple):
 def survey(location: str, settings: Mapping[str, Any], defaults: Mapping[str, Any], workers: Workers) -> Survey:
     """`defaults` are keys for those adapters that have them."""
     path = os.path.abspath(os.path.expanduser(location))
-    if is_whole_folder := not location.startswith("hf://") and is_folder(path):
+    is_on_hub = location.startswith("hf://")
+    is_whole_folder = not is_on_hub and is_folder(path)
+    if is_whole_folder:
         inventory = take_inventory(path, settings.get("ignore", ()))
         readings = recognise(inventory, settings)
     else:
-        inventory, readings = _on_hub(location, settings) if location.startswith("hf://") else _one_file(path, settings)
+        inventory, readings = _on_hub(location, settings) if is_on_hub else _one_file(path, settings)
     sources = choose_sources(inventory, readings, settings, defaults, workers)
     if not is_whole_folder:  # its images are what it names
         named = {path for source in sources for path in source.trial.reached if is_image(path) and is_file(path)}
@@ -46,14 +48,14 @@ def survey(location: str, settings: Mapping[str, Any], defaults: Mapping[str, An
     return Survey(inventory.root, sources, files)
 
 
-def _on_hub(address: str, settings: Mapping[str, Any]) -> tuple[Inventory, list[Reading]]:
+def _on_hub(address: str, settings: Mapping[str, Any]) -> tuple[Inventory, list[Candidate]]:
     files = data_files(PairsConfig(dataset_name="Hub", data_file=(address,)), "")
     inventory = Inventory(files[0].dataset_folder, {"": [file.name for file in files]})
     adapter = recognise_file(inventory, files[0].name, settings).adapter
-    return inventory, [Reading({"adapter": adapter, "data_file": [address]}, list(inventory))]
+    return inventory, [Candidate({"adapter": adapter, "data_file": [address]}, list(inventory))]
 
 
-def _one_file(path: str, settings: Mapping[str, Any]) -> tuple[Inventory, list[Reading]]:
+def _one_file(path: str, settings: Mapping[str, Any]) -> tuple[Inventory, list[Candidate]]:
     if not is_file(path):
         raise DataError(f"There is no {path}. Give a dataset's folder, or its file of labels.")
     if is_image(path):
@@ -64,7 +66,7 @@ def _one_file(path: str, settings: Mapping[str, Any]) -> tuple[Inventory, list[R
     return inventory, [recognise_file(inventory, os.path.basename(path), settings)]
 
 
-def _nothing_to_read(location: str, inventory: Inventory, readings: list[Reading], files: FileCount) -> DataError:
+def _nothing_to_read(location: str, inventory: Inventory, readings: list[Candidate], files: FileCount) -> DataError:
     if adapters := list(dict.fromkeys(reading.adapter for reading in readings)):
         article = "an" if adapters[0][0] in "aeiou" else "a"
         start = f"{location} looks like {article} {' or '.join(adapters)} source, but gives nothing to train on."

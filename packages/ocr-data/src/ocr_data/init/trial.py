@@ -89,6 +89,8 @@ class Trial:
             if (document := sample.read()) is None:
                 return
             labelled = self._add(sample.sample_id, document)
+            if labelled and not entries:
+                self.reached.add(document.path)
             first = next(iter(document.rejects), None)
             why = Why(first.reason, first.detail if ": " in first.detail else "") if first else Why("no_content")
             self.left.setdefault(document.path, why)
@@ -101,8 +103,6 @@ class Trial:
                 self.reached.add(entry.file)
             for path in filter(None, (entry.file, image)):
                 self.left.setdefault(path, why)
-        if labelled and not entries:
-            self.reached.add(document.path)  # type: ignore[union-attr]
 
     def _add(self, sample_id: str, document: Document) -> set[tuple[str, int | None]]:
         """Return each image that gave a record: with its page, and with None."""
@@ -154,7 +154,8 @@ class Trial:
 def try_source(config: SourceConfig, workers: Workers, limit: int | None = None) -> Trial:
     """Raise `DataError` where the export would, whatever it is told to skip."""
     trial, is_by_document = Trial(), config.adapter in ("mineru", "parse")
-    limit = limit and min(limit, _WHOLE_DOCUMENTS) if is_by_document else limit
+    if limit and is_by_document:
+        limit = min(limit, _WHOLE_DOCUMENTS)
     with TemporaryDirectory() as scratch:
         embedded = EmbeddedImages(Path(scratch), unpacks=False)
         listing = list_source(

@@ -38,13 +38,10 @@ def find_twins(labels: Stems, images: Stems) -> dict[str, list[str]]:
                 for rival in labels_about[subject_of(folder)]
             )
         ]
-        # Folders whose names say nothing count only if nothing else could be meant.
-        only = {
-            with_image[stem][0]: stem
-            for stem in sorted(stems)
-            if len(with_label[stem]) == len(with_image.get(stem, ())) == 1
-        }
-        twins = twins or [place for place, stem in only.items() if _may_be_twins(folder, place, stem)]
+        if not twins:  # folders whose names say nothing count only if nothing else could be meant
+            sole = (stem for stem in sorted(stems) if len(with_label[stem]) == len(with_image.get(stem, ())) == 1)
+            places = {with_image[stem][0]: stem for stem in sole}
+            twins = [place for place, stem in places.items() if _may_be_twins(folder, place, stem)]
         for place in _nearest(folder, twins, stems, images):
             own, other = rule_between(folder, place)
             rules.setdefault(own, {})[other] = None
