@@ -12,11 +12,11 @@ from ocr_data.init.data_file_shapes import adapter_of, may_be_list
 from ocr_data.init.inventory import IMAGE_EXTENSIONS, OCROPUS_EXTENSIONS, Inventory, Why, is_image
 from ocr_data.init.model_outputs import mineru_outputs, parse_outputs
 from ocr_data.init.twin_rules import Stems, find_twins
-from ocr_data.sources.adapters.icdar import is_icdar_line
-from ocr_data.sources.adapters.side_by_side import BOOK_EXTENSIONS, PAGE_OF_PDF
+from ocr_data.sources.adapters.icdar import match_icdar_line
+from ocr_data.sources.adapters.side_by_side import PAGE_OF_PDF
 from ocr_data.sources.coordinates import are_coordinates, may_be_coordinates
 from ocr_data.sources.data_files import DataFile
-from ocr_data.sources.files.access import suffix_of
+from ocr_data.sources.files.access import BOOK_EXTENSIONS, suffix_of
 from ocr_data.sources.files.text import read_start
 from ocr_data.sources.page_images import by_stem, image_stems
 from ocr_data.sources.rows import SUFFIXES
@@ -107,7 +107,7 @@ def _page_format(path: str, *, may_be_icdar: bool) -> tuple[str, str | None] | N
     """Return the adapter of a file that annotates one page or document, and the image that it names."""
     if (suffix := suffix_of(path)) in (".txt", ".csv"):
         start = read_start(path) if may_be_icdar else ""
-        starts_with_box = start and is_icdar_line(start.splitlines()[0])
+        starts_with_box = start and match_icdar_line(start.splitlines()[0])
         return ("icdar", None) if starts_with_box and (are_coordinates(start) or may_be_coordinates(start)) else None
     formats = {adapter: mark for adapter, (suffixes, mark) in _PAGE_FORMATS.items() if suffix in suffixes}
     start = read_start(path, 8192) if formats else ""

@@ -79,7 +79,7 @@ def _is_convex_and_clockwise(corners: Points) -> bool:
     return all(_area(corners[at - 2], corners[at - 1], corners[at]) > 0.1 for at in range(4))
 
 
-def _bounds(points: Points) -> Box:
+def bounds(points: Points) -> Box:
     xs, ys = zip(*points, strict=True)
     return min(xs), min(ys), max(xs), max(ys)
 
@@ -87,13 +87,13 @@ def _bounds(points: Points) -> Box:
 def _has_area_in(box: Box, points: Points) -> bool:
     if sum(map(abs, _triangles(points))) < 1:
         return False
-    x0, y0, x1, y1 = _bounds(points)
+    x0, y0, x1, y1 = bounds(points)
     return x0 < box[2] and y0 < box[3] and x1 > box[0] and y1 > box[1]
 
 
 def _fills(box: Box, points: Points) -> bool:
     """Tell whether the points go round an upright rectangle that holds all of the box."""
-    x0, y0, x1, y1 = _bounds(points)
+    x0, y0, x1, y1 = bounds(points)
     left, top, right, bottom = map(round, box)
     holds_the_box = x0 <= left and y0 <= top and x1 >= right and y1 >= bottom
     return holds_the_box and abs(sum(_triangles(points))) == (x1 - x0) * (y1 - y0)

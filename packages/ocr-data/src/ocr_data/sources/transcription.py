@@ -1,5 +1,6 @@
 """A page of regions and lines, as ALTO, PAGE XML and hOCR hold it, turned into rows of the level that is asked for."""
 
+import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -9,9 +10,11 @@ from msgspec.structs import replace
 from ocr_data.errors import SampleError, reason_of
 from ocr_data.sources.data_files import DataFile, data_files
 from ocr_data.sources.document import Box
-from ocr_data.sources.example import Dropped, Entry, Example
+from ocr_data.sources.example import Entry, Example
+from ocr_data.sources.files.access import BOOK_EXTENSIONS
 from ocr_data.sources.page_images import PageImages
 from ocr_data.sources.placement import Block, Size
+from ocr_data.sources.polygons import bounds
 from ocr_data.sources.splits import split_of_folder
 from ocr_rewards.formats import HEADERS_AND_FOOTERS, Region, write_page_markdown
 from ocr_schema import CATEGORIES
@@ -40,41 +43,37 @@ class TranscribedPage(NamedTuple):
     language: str | None = None
 
 
-def each_file(config: DatasetConfig, default: str, read: Callable[[DataFile], Iterable[Entry]]) -> Iterator[Entry]:
-    """A bad file becomes an entry that says so, and the rest are still read."""
+def each_file(
+    config: DatasetConfig, default: str, read: Callable[[PageImages, DataFile, Example], Iterable[Entry]]
+) -> Iterator[Entry]:
+    """`read` is given an example to fill in. A bad file becomes an entry that says so, and the rest are still read."""
+    images = PageImages(config)
     for file in data_files(config, default):
+        split = split_of_folder(os.path.dirname(file.name))
+        example = Example(document=file.name, file=file.path, task="layout", split=split)
         try:
-            yield from list(read(file))
+            yield from list(read(images, file, example))
         except SampleError as error:
-            yield Dropped(document=file.name, file=file.path, reason=reason_of(error), detail=str(error))
+            yield example.dropped(reason_of(error), error)
 
 
 def read_transcriptions(
     config: TranscriptionConfig, default: str, read_pages: Callable[[DataFile], list[TranscribedPage] | None]
 ) -> Iterator[Entry]:
     """`read_pages` gives None for a file of another format, such as a METS file."""
-    images = PageImages(config)
 
-    def read(file: DataFile) -> Iterator[Entry]:
+    def read(images: PageImages, file: DataFile, example: Example) -> Iterator[Entry]:
         if not (pages := read_pages(file)):
-            yield Dropped(document=file.name, file=file.path, reason="other_format" if pages is None else "no_content")
+            yield example.dropped("other_format" if pages is None else "no_content")
             return
         paths = [images.find(file, page.image) for page in pages]
-        if len(set(paths)) < len(paths) and not paths[0].lower().endswith((".pdf", ".tif", ".tiff")):
+        if len(set(paths)) < len(paths) and not paths[0].lower().endswith(BOOK_EXTENSIONS):
             raise SampleError(f"it has {len(pages)} pages, and names no image for each. Save each page as a file.")
         for index, (page, path) in enumerate(zip(pages, paths, strict=True)):
-            example = Example(
-                document=file.name,
-                file=file.path,
-                place=f"page {index + 1}" if len(pages) > 1 else "",
-                task="layout",
-                image=path,
-                page_index=index if len(pages) > 1 else None,
-                size=page.size,
-                language=page.language,
-                split=split_of_folder(file.name.rpartition("/")[0]),
-            )
-            yield _at_level(example, page.zones, config.level)
+            own = replace(example, image=path, size=page.size, language=page.language)
+            if len(pages) > 1:
+                own = replace(own, place=f"page {index + 1}", page_index=index)
+            yield _at_level(own, page.zones, config.level)
 
     return each_file(config, default, read)
 
@@ -111,15 +110,15 @@ def _whole(zone: Zone) -> Block:
 
 def shaped(points: Points, source_type: str = "line", category: str = "text", content: str | None = None) -> Block:
     """Make a block of a polygon, or of two opposite corners."""
-    xs, ys = [x for x, _ in points], [y for _, y in points]
-    bbox = (min(xs), min(ys), max(xs), max(ys)) if points else NO_BOX
+    bbox = bounds(points) if points else NO_BOX
     outline = points if len(points) > 2 else None
     return Block(source_type=source_type, category=category, bbox=bbox, angle=None, content=content, outline=outline)
 
 
 def around(blocks: Iterable[Block]) -> Points:
     """Return two opposite corners of the box that holds them all."""
-    return as_points(shaped(tuple(point for one in blocks if one.bbox != NO_BOX for point in as_points(one.bbox))).bbox)
+    corners = tuple(point for block in blocks if block.bbox != NO_BOX for point in as_points(block.bbox))
+    return as_points(bounds(corners) if corners else NO_BOX)
 
 
 def as_points(numbers: Sequence[float]) -> Points:

@@ -2,22 +2,20 @@
 
 from collections.abc import Iterator
 from functools import partial
-from itertools import count
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from ocr_data.errors import SampleError
-from ocr_data.sources.data_files import data_files
 from ocr_data.sources.document import flags_for
-from ocr_data.sources.example import Entry, Example
+from ocr_data.sources.example import Entry
 from ocr_data.sources.files.embedded import MAX_PACKED_PAGE_BYTES
 from ocr_data.sources.files.text import read_bytes
 from ocr_data.sources.front_matter import PageLabel, split_front_matter
 from ocr_data.sources.image_finder import ImageFinder
 from ocr_data.sources.labels import convert_dollar_maths
 from ocr_data.sources.prompts import task_of_prompt, without_image_token
-from ocr_data.sources.rows import convert_rows, read_rows
+from ocr_data.sources.rows import each_row
 from ocr_data.sources.rows.json_stream import decode_json
 from ocr_data.sources.rows.row import Row, as_text
 from ocr_rewards import extract_boxed
@@ -41,10 +39,8 @@ def is_chat(values: dict[str, Any]) -> bool:
 
 
 def read_chat(config: HybridMessageConfig) -> Iterator[Entry]:
-    numbers = count()
-    for file in data_files(config, "data.json"):
-        for entry in convert_rows(read_rows(file), partial(_example, config, ImageFinder(config, file))):
-            yield replace(entry, document=f"{config.dataset_name}:{next(numbers):06d}")
+    for number, entry in enumerate(each_row(config, "data.json", partial(_example, config))):
+        yield replace(entry, document=f"{config.dataset_name}:{number:06d}")
 
 
 def _example(config: HybridMessageConfig, finder: ImageFinder, row: Row) -> Entry:
@@ -70,12 +66,11 @@ def _example(config: HybridMessageConfig, finder: ImageFinder, row: Row) -> Entr
     flags += label.flags + (image.flags if image else ()) + flags_for(prompt_is_a_question=known is None)
     if task == "page" and rejected:
         rejected = split_front_matter(rejected).body
-    return Example(
-        document=row.name,
-        file=row.file.path,
-        place=row.place,
-        task=task,
-        image=_materialized(image.source, config) if image else None,
+    if image and isinstance(image.source, str) and config.image_materialization == "copy":
+        image = image._replace(source=read_bytes(image.source, MAX_PACKED_PAGE_BYTES))
+    return row.example(
+        task,
+        image,
         label=text,
         rejected=convert_dollar_maths(rejected, task, config.dollar_maths)[0],
         split=split,
@@ -102,7 +97,10 @@ def _conversation(values: dict[str, Any]) -> tuple[list[_Turn], str | None]:
         turns = _ernie_turns(values) or _flat_turns(values) or turns
     if chosen := [_turn(turn, "assistant") for turn in _as_list(values.get("chosen"))]:
         # It may repeat the prompt, or the reply that the turns end with.
-        turns = chosen if len(chosen) > 1 else turns if turns[-1:] == chosen else turns + chosen
+        if len(chosen) > 1:
+            turns = chosen
+        elif turns[-1:] != chosen:
+            turns += chosen
     if not turns:
         raise SampleError(f"there are no `messages` or `conversations` among {list(values)!r:.200}. Add them.")
     rejected = _as_list(values.get("rejected") or values.get("rejected_response"))
@@ -155,9 +153,3 @@ def _turn(turn: object, usual_role: str) -> _Turn:
 
 def _as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [] if value in (None, "") else [value]
-
-
-def _materialized(image: str | bytes, config: HybridMessageConfig) -> str | bytes:
-    if isinstance(image, bytes) or config.image_materialization != "copy":
-        return image
-    return read_bytes(image, MAX_PACKED_PAGE_BYTES)

@@ -4,20 +4,19 @@ import json
 import re
 from collections.abc import Iterator
 from functools import partial
-from typing import Annotated
 
-from msgspec import Meta, Struct
+from msgspec import Struct
 
 from ocr_data.errors import SampleError
 from ocr_data.sources.data_files import DataFile, data_files
 from ocr_data.sources.document import Box, flags_for
-from ocr_data.sources.example import Entry, Example
+from ocr_data.sources.example import Entry
 from ocr_data.sources.image_finder import ImageFinder
 from ocr_data.sources.placement import Block
 from ocr_data.sources.reading_order import in_reading_order
 from ocr_data.sources.rows import convert_rows
 from ocr_data.sources.rows.json_stream import json_sections
-from ocr_data.sources.rows.row import Row
+from ocr_data.sources.rows.row import Row, Side
 from ocr_data.sources.spool import Spool
 from ocr_schema import CATEGORIES
 from ocr_schema.configs import CocoConfig
@@ -36,14 +35,13 @@ _CATEGORY_OF = {category: category for category in CATEGORIES} | {
     "section_header": "title",
 }
 _PUBLAYNET_NAME = re.compile(r"(?:.*/)?(PMC\d+)_(\d{1,6})\.\w+")
-_Side = Annotated[float, Meta(ge=1, le=1e9)]
 
 
 class _Image(Struct):
     id: int | str
     file_name: str
-    width: _Side
-    height: _Side
+    width: Side
+    height: Side
     doc_name: str | None = None
     precedence: int = 0
 
@@ -94,13 +92,11 @@ def _example(config: CocoConfig, images: ImageFinder, spool: Spool, names: dict[
     image = images.find(page.file_name, row.file.split)
     article = _PUBLAYNET_NAME.fullmatch(page.file_name)
     document = page.doc_name or (article[1] if article else image.name or row.name)
-    return Example(
+    return row.example(
+        "layout",
+        image,
         # A dataset's own splits may share a document.
         document=f"{row.file.split}/{document}" if row.file.split else document,
-        file=row.file.path,
-        place=row.place,
-        task="layout",
-        image=image.source,
         page_index=int(article[2]) if article else None,
         blocks=in_reading_order(blocks),
         size=(page.width, page.height),

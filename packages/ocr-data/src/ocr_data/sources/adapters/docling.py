@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator
-from functools import partial
 from itertools import pairwise
 from typing import Annotated, Any, Literal
 
@@ -19,14 +18,12 @@ from ocr_data.sources.page_images import PageImages
 from ocr_data.sources.placed_cells import PlacedCell, table_of
 from ocr_data.sources.placement import Block
 from ocr_data.sources.region_types import category_of
-from ocr_data.sources.rows.row import Row
-from ocr_data.sources.splits import split_of_folder
+from ocr_data.sources.rows.row import Row, Side
 from ocr_data.sources.transcription import each_file
 from ocr_rewards.formats import FormatError
 from ocr_schema import CATEGORIES
 from ocr_schema.configs import DoclingConfig
 
-_Side = Annotated[float, Meta(ge=1, le=1e9)]
 _PageNumber = Annotated[int, Meta(ge=1, le=10**6)]
 _CAPTIONS = {"table": "table_caption", "image": "image_caption", "chart": "image_caption", "code": "code_caption"}
 
@@ -74,8 +71,8 @@ class _Item(Struct):
 
 
 class _Size(Struct):
-    width: _Side
-    height: _Side
+    width: Side
+    height: Side
 
 
 class _Page(Struct):
@@ -97,13 +94,10 @@ class _Document(Struct):
 
 
 def read_docling(config: DoclingConfig) -> Iterator[Entry]:
-    return each_file(config, "**/*.json", partial(_pages, PageImages(config)))
+    return each_file(config, "**/*.json", _pages)
 
 
-def _pages(images: PageImages, file: DataFile) -> Iterator[Entry]:
-    example = Example(
-        document=file.name, file=file.path, task="layout", split=split_of_folder(os.path.dirname(file.name))
-    )
+def _pages(images: PageImages, file: DataFile, example: Example) -> Iterator[Entry]:
     values = read_json(file.path, file.encoding)
     if not isinstance(values, dict) or values.get("schema_name") != "DoclingDocument":
         yield example.dropped("other_format")

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from functools import partial
 
 from msgspec.structs import replace
 
@@ -13,7 +12,6 @@ from ocr_data.sources.files.text import read_text
 from ocr_data.sources.page_images import PageImages
 from ocr_data.sources.placement import Block
 from ocr_data.sources.rows.delimited import have_scripts, icdar_text
-from ocr_data.sources.splits import split_of_folder
 from ocr_data.sources.transcription import as_points, each_file, shaped
 from ocr_schema.configs import IcdarConfig
 from ocr_schema.images import Points
@@ -26,22 +24,17 @@ _FURTHER_NUMBER = re.compile(r" *-?[\d.]+,(?!\d{2,3}(?![\d,]))|(?:\d+,){4}")
 _ILLEGIBLE = re.compile("#{3,}")
 
 
-def is_icdar_line(line: str) -> bool:
-    return bool(_FOUR_CORNERS.fullmatch(line) or _TWO_CORNERS.fullmatch(line))
+def match_icdar_line(line: str) -> re.Match[str] | None:
+    return _FOUR_CORNERS.fullmatch(line) or _TWO_CORNERS.fullmatch(line)
 
 
 def read_icdar(config: IcdarConfig) -> Iterator[Entry]:
-    return each_file(config, "**/*.txt", partial(_page, PageImages(config)))
+    return each_file(config, "**/*.txt", _page)
 
 
-def _page(images: PageImages, file: DataFile) -> Iterator[Entry]:
-    page = Example(document=file.name, file=file.path, task="layout", is_layout=False)
+def _page(images: PageImages, file: DataFile, page: Example) -> Iterator[Entry]:
     lines = re.split(r"\r\n?|\n", read_text(file.path, file.encoding))
-    boxes = {
-        number: _FOUR_CORNERS.fullmatch(line) or _TWO_CORNERS.fullmatch(line)
-        for number, line in enumerate(lines, 1)
-        if line.strip()
-    }
+    boxes = {number: match_icdar_line(line) for number, line in enumerate(lines, 1) if line.strip()}
     if not (found := list(filter(None, boxes.values()))):
         yield page.dropped("other_format" if boxes else "no_content")
         return
@@ -50,14 +43,15 @@ def _page(images: PageImages, file: DataFile) -> Iterator[Entry]:
     if all(_FURTHER_NUMBER.match(box[2] or "") for box in found):
         raise SampleError("each line has more than eight numbers before its text. Keep only the four corners.")
     has_script = have_scripts(box[2] or "" for box in found)
-    points = (as_points([float(one) for one in re.findall(r"[-\d.]+", box[1])]) for box in found)
-    blocks = list(map(text_box, points, (icdar_text(box[2] or "", has_script=has_script) for box in found)))
-    yield replace(page, image=images.find(file), blocks=blocks, split=split_of_folder(file.name.rpartition("/")[0]))
+    blocks = []
+    for box in found:
+        points = as_points([float(number) for number in re.findall(r"[-\d.]+", box[1])])
+        blocks.append(text_box(points, icdar_text(box[2] or "", has_script=has_script)))
+    yield replace(page, image=images.find(file), blocks=blocks, is_layout=False)
 
 
 def text_box(points: Points, text: str) -> Block:
     """Four points are a tilted box, which starts at the top left of its text."""
-    block = replace(
-        shaped(points, "text", content=text), fault="illegible" if _ILLEGIBLE.fullmatch(text.strip()) else None
-    )
+    fault = "illegible" if _ILLEGIBLE.fullmatch(text.strip()) else None
+    block = replace(shaped(points, "text", content=text), fault=fault)
     return replace(block, outline=None, corners=points) if len(points) == 4 else block

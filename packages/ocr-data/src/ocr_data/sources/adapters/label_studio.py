@@ -27,7 +27,7 @@ from ocr_data.sources.rows.json_stream import decode_json
 from ocr_data.sources.rows.row import USUAL_NAMES, Row, as_text
 from ocr_data.sources.spool import Spool
 from ocr_data.sources.transcription import shaped
-from ocr_schema.configs import LabelStudioConfig
+from ocr_schema.configs import LabelStudioConfig, as_list
 from ocr_schema.images import Points
 
 _ADDRESS = re.compile(r"^(?:\w+://[^/]*)?/(?:data/local-files/\?d=/?)?")
@@ -82,27 +82,39 @@ def is_label_studio(values: dict[str, Any]) -> bool:
 
 def read_label_studio(config: LabelStudioConfig) -> Iterator[Entry]:
     for file in data_files(config, "*.json"):
-        # A flat export has a row for each annotation of a task.
-        dates = Spool((str(row.values.get("id")), _date(row)) for row in read_rows(file))
-        convert = partial(
-            _example, config, ImageFinder(config, file), dates, config.columns.label or _text_column(config, file)
-        )
+        dates, text_column = _survey(config, file)
+        convert = partial(_example, config, ImageFinder(config, file), dates, text_column)
         yield from convert_rows(read_rows(file), convert)
 
 
-def _text_column(config: LabelStudioConfig, file: DataFile) -> str:
-    """A flat export does not say which columns are the task's data, which are choices, and which is the transcript."""
+def _survey(config: LabelStudioConfig, file: DataFile) -> tuple[Spool, str]:
+    """A flat export has a row for each annotation. Return their dates by task, and the column of transcripts."""
     names: dict[str, None] = {}
-    for row in (row for row in read_rows(file) if "annotator" in row.values):
-        for name, value in row.values.items():
-            if name not in _ABOUT_THE_TASK and value and not (_are_shapes(_decoded(value)) or _is_image(config, value)):
-                names[name] = None
+
+    def dated_rows() -> Iterator[tuple[str, bytes]]:
+        for row in read_rows(file):
+            if "annotator" in row.values and not config.columns.label:
+                names.update({name: None for name, value in row.values.items() if _may_be_text(config, name, value)})
+            yield str(row.values.get("id")), _date(row)
+
+    dates = Spool(dated_rows())
+    return dates, config.columns.label or _text_column(file, list(names))
+
+
+def _may_be_text(config: LabelStudioConfig, name: str, value: object) -> bool:
+    return (
+        name not in _ABOUT_THE_TASK and bool(value) and not (_are_shapes(_decoded(value)) or _is_image(config, value))
+    )
+
+
+def _text_column(file: DataFile, names: list[str]) -> str:
+    """A flat export does not say which columns are the task's data, which are choices, and which is the transcript."""
     usual = [name for name in names if name.lower() in _TRANSCRIPT_NAMES]
     if chosen := [name for name in usual if name.lower().startswith("transcri") or len(names) == 1]:
         return chosen[0]
     if names:
         raise DataError(
-            f"{file.path}: any of {list(names)!r:.200} could be the transcript. Choose with "
+            f"{file.path}: any of {names!r:.200} could be the transcript. Choose with "
             "`columns: {label: NAME}`, or write `none` for NAME."
         )
     return ""
@@ -133,15 +145,7 @@ def _example(config: LabelStudioConfig, images: ImageFinder, dates: Spool, text_
         regions = [replace(region, text=text) for region, text in zip(regions, texts, strict=False)] or regions
         transcript = "\n".join(texts)
     image = _image(config, images, data, row)
-    example = Example(
-        document=image.name or row.name,
-        file=row.file.path,
-        place=row.place,
-        task="layout",
-        image=image.source,
-        split=row.file.split,
-        flags=flags + image.flags,
-    )
+    example = row.example("layout", image, split=row.file.split, flags=flags + image.flags)
     if regions and (any(region.text for region in regions) or not transcript):
         return _with_regions(config, example, regions)
     return replace(example, task=task_of(transcript), label=transcript)
@@ -166,7 +170,7 @@ def _from_columns(row: Row, text_column: str) -> tuple[list[_Region], list[str]]
     columns = {name: _decoded(value) for name, value in row.values.items() if value not in (None, "")}
     shapes = {name: own for name, own in columns.items() if _are_shapes(own)}
     written = [] if text_column in shapes else columns.get(text_column, [])
-    texts = [_text(one) for one in (written if isinstance(written, list) else [written])]
+    texts = [_text(one) for one in as_list(written)]
     with_texts = [own for own in shapes.values() if "text" in own[0]]
     # The column of labels repeats the shapes of all the others.
     best: list[dict[str, Any]] = max(
@@ -208,9 +212,7 @@ def _region(row: Row, values: dict[str, Any]) -> _Region:
 
 def _text(written: object) -> str:
     written = written.get("text") if isinstance(written, dict) else written
-    return "\n".join(
-        as_text(line, "transcript") or "" for line in (written if isinstance(written, list) else [written])
-    )
+    return "\n".join(as_text(line, "transcript") or "" for line in as_list(written))
 
 
 def _image(config: LabelStudioConfig, images: ImageFinder, data: dict[str, Any], row: Row) -> FoundImage:

@@ -1,18 +1,16 @@
 """olmOCR-bench: checks on pages of PDFs. There is no transcript, so the checks are the whole target."""
 
-import os
 import pickle
 from collections.abc import Iterator
-from functools import partial
+from pathlib import PurePath
 from typing import Annotated
 
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from ocr_data.sources.data_files import data_files
 from ocr_data.sources.example import Entry, Example
 from ocr_data.sources.image_finder import ImageFinder
-from ocr_data.sources.rows import convert_rows, read_rows
+from ocr_data.sources.rows import each_row
 from ocr_data.sources.rows.row import Row
 from ocr_data.sources.spool import Spool
 from ocr_rewards import RewardError, read_check
@@ -28,11 +26,7 @@ class _Check(Struct):
 
 
 def read_olmocr_bench(config: OlmocrBenchConfig) -> Iterator[Entry]:
-    entries = (
-        entry
-        for file in data_files(config, "*.jsonl")
-        for entry in convert_rows(read_rows(file), partial(_one_check, ImageFinder(config, file)))
-    )
+    entries = each_row(config, "*.jsonl", _one_check)
     # A PDF's checks are spread over lines and files.
     spool = Spool((ascii(entry.document), pickle.dumps(entry)) for entry in entries)
     for pdf in spool:
@@ -54,15 +48,7 @@ def _one_check(pdfs: ImageFinder, row: Row) -> Entry:
         read_check(check, 1)
     except RewardError as error:
         return row.dropped("unsupported_check", error)
-    pdf = pdfs.find(where.pdf)
-    return Example(
-        document=where.pdf,
-        file=row.file.path,
-        place=row.place,
-        task="page",
-        image=pdf.source,
-        page_index=where.page - 1,
-        checks=[check],
-        subcategory=os.path.splitext(os.path.basename(row.file.path))[0],
-        flags=pdf.flags,
+    pdf, subcategory = pdfs.find(where.pdf), PurePath(row.file.path).stem
+    return row.example(
+        "page", pdf, document=where.pdf, page_index=where.page - 1, checks=[check], subcategory=subcategory
     )

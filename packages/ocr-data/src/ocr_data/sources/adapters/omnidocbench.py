@@ -6,14 +6,13 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
-from ocr_data.sources.data_files import data_files
 from ocr_data.sources.document import flags_for
-from ocr_data.sources.example import Entry, Example
+from ocr_data.sources.example import Entry
 from ocr_data.sources.files.access import describe_pages
 from ocr_data.sources.image_finder import ImageFinder
 from ocr_data.sources.placement import Block
-from ocr_data.sources.rows import convert_rows, read_rows
-from ocr_data.sources.rows.row import Row
+from ocr_data.sources.rows import each_row
+from ocr_data.sources.rows.row import Row, Side
 from ocr_rewards.formats import with_bracket_maths
 from ocr_schema import CATEGORIES
 from ocr_schema.configs import OmnidocbenchConfig
@@ -31,7 +30,6 @@ _CATEGORY_OF = {category: category for category in CATEGORIES if CATEGORIES[cate
     "reference": "ref_text",
 }
 _ANGLES = {"rotate90": 90, "rotate180": 180, "rotate270": 270}
-_Side = Annotated[float, Meta(ge=1, le=1e9)]
 
 
 class _Block(Struct):
@@ -47,8 +45,8 @@ class _Block(Struct):
 
 class _PageInfo(Struct):
     image_path: str
-    width: _Side
-    height: _Side
+    width: Side
+    height: Side
     page_attribute: dict[str, Any] = {}
 
 
@@ -58,8 +56,7 @@ class _Page(Struct):
 
 
 def read_omnidocbench(config: OmnidocbenchConfig) -> Iterator[Entry]:
-    for file in data_files(config, "*.json"):
-        yield from convert_rows(read_rows(file), partial(_example, ImageFinder(config, file)))
+    return each_row(config, "*.json", _example)
 
 
 def _example(images: ImageFinder, row: Row) -> Entry:
@@ -72,12 +69,10 @@ def _example(images: ImageFinder, row: Row) -> Entry:
         and info.width != info.height
         and describe_pages(image.source, checksums=False).pages[0][2:4] == size[::-1]
     )
-    return Example(
+    return row.example(
+        "layout",
+        image,
         document=info.image_path,
-        file=row.file.path,
-        place=row.place,
-        task="layout",
-        image=image.source,
         blocks=[_block(block) for block in sorted(page.layout_dets, key=partial(_order, max(size) / 3))],
         size=(info.height, info.width) if is_swapped else size,
         language=str(info.page_attribute.get("language") or "") or None,

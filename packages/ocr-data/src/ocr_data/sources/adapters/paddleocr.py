@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from ocr_data.errors import SampleError
 from ocr_data.sources.adapters.icdar import text_box
 from ocr_data.sources.data_files import DataFile, data_files
-from ocr_data.sources.example import Entry, Example
+from ocr_data.sources.example import Entry
 from ocr_data.sources.files.access import is_folder
 from ocr_data.sources.files.text import lines_of, open_text
 from ocr_data.sources.image_finder import ImageFinder
@@ -70,17 +70,7 @@ def _example(images: ImageFinder, own_prefix: str, row: Row) -> Entry:
     page, (folder, name) = row.shaped(_Page), os.path.split(row.file.name)
     split = split_in_path(name) or split_of_folder(folder)
     image = images.find(page.image.replace("\\", "/").removeprefix(own_prefix), split)
-    return Example(
-        document=image.name or row.name,
-        file=row.file.path,
-        place=row.place,
-        task="layout",
-        image=image.source,
-        blocks=list(map(_block, page.boxes)),
-        is_layout=False,
-        split=split,
-        flags=image.flags,
-    )
+    return row.example("layout", image, blocks=list(map(_block, page.boxes)), is_layout=False, split=split)
 
 
 def _block(box: _Box) -> Block:

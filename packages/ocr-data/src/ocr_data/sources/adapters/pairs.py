@@ -10,16 +10,16 @@ from typing import cast
 from msgspec.structs import replace
 
 from ocr_data.errors import DataError, SampleError
-from ocr_data.sources.adapters.side_by_side import BOOK_EXTENSIONS, find_pairs
-from ocr_data.sources.data_files import DataFile, data_files
+from ocr_data.sources.adapters.side_by_side import find_pairs
+from ocr_data.sources.data_files import DataFile
 from ocr_data.sources.example import Entry, Example
-from ocr_data.sources.files.access import describe_pages
+from ocr_data.sources.files.access import BOOK_EXTENSIONS, describe_pages
 from ocr_data.sources.front_matter import FACT_KEYS, PageLabel, split_front_matter, with_facts
 from ocr_data.sources.image_finder import ImageFinder
 from ocr_data.sources.label_guard import text_in_json
 from ocr_data.sources.labels import convert_dollar_maths, task_of
 from ocr_data.sources.prompts import task_of_prompt, without_image_token
-from ocr_data.sources.rows import convert_rows, read_rows
+from ocr_data.sources.rows import each_row
 from ocr_data.sources.rows.json_stream import decode_json
 from ocr_data.sources.rows.row import USUAL_NAMES, Row, as_text
 from ocr_data.sources.splits import by_pattern
@@ -37,12 +37,9 @@ _TASK_OF_COLUMN: dict[str, Task] = {
 
 
 def read_pairs(config: PairsConfig) -> Iterator[Entry]:
-    if not config.data_file:
-        for entry in find_pairs(config):
-            yield _from_label_file(config, entry) if isinstance(entry, Example) else entry
-        return
-    for file in data_files(config, ""):
-        yield from convert_rows(read_rows(file, quoted=config.quoted), partial(pair, config, ImageFinder(config, file)))
+    if config.data_file:
+        return each_row(config, "", partial(pair, config), quoted=config.quoted)
+    return (_from_label_file(config, entry) if isinstance(entry, Example) else entry for entry in find_pairs(config))
 
 
 def _from_label_file(config: PairsConfig, example: Example) -> Entry:
@@ -81,12 +78,10 @@ def pair(config: PairsConfig, images: ImageFinder, row: Row) -> Example:
     task = _stated_task(row.word("task", columns.task), config.task)
     question = row.word("question", columns.question) if task in (None, "question") else None
     task = task or ((task_of_prompt(question) or "question") if question else _TASK_OF_COLUMN.get(column.lower()))
-    example = Example(
+    example = row.example(
+        task or _likely_task(label, image.source),
+        image,
         document=document or image.name or row.name,
-        file=row.file.path,
-        place=row.place,
-        task=task or _likely_task(label, image.source),
-        image=image.source,
         page_index=_page_index(row.word("page", columns.page)) if columns.page or _has_pages(image.source) else None,
         rejected=row.text("rejected", columns.rejected),
         split=split,

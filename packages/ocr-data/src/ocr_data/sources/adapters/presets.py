@@ -3,17 +3,15 @@
 import os
 import re
 from collections.abc import Iterator
-from functools import partial
 
 from msgspec.structs import replace
 
 from ocr_data.sources.adapters.pairs import pair
-from ocr_data.sources.data_files import data_files
 from ocr_data.sources.example import Entry, Example
 from ocr_data.sources.files.access import is_file
 from ocr_data.sources.image_finder import ImageFinder
 from ocr_data.sources.labels import task_of
-from ocr_data.sources.rows import convert_rows, read_rows
+from ocr_data.sources.rows import each_row
 from ocr_data.sources.rows.row import Row, as_text
 from ocr_schema.configs import PairsConfig, PubtableConfig, UnirecConfig
 
@@ -31,8 +29,7 @@ _LONE_INLINE = re.compile(r"\\\((?:(?!\\\)).)*+\\\)", re.DOTALL)
 
 def read_pubtable(config: PubtableConfig) -> Iterator[Entry]:
     folder = config.data_dir or config.source_path
-    for file in data_files(config.model_copy(update={"source_path": folder}), "**/*.parquet"):
-        yield from convert_rows(read_rows(file), partial(_table, ImageFinder(config, file)))
+    return each_row(config.model_copy(update={"source_path": folder}), "**/*.parquet", _table)
 
 
 def _table(images: ImageFinder, row: Row) -> Example:
@@ -44,12 +41,11 @@ def _table(images: ImageFinder, row: Row) -> Example:
 
 
 def read_unirec(config: UnirecConfig) -> Iterator[Entry]:
-    for file in data_files(config, "*/annotations/records.jsonl"):
-        subset = os.path.dirname(os.path.dirname(file.path))
-        yield from convert_rows(read_rows(file), partial(_crop, ImageFinder(config, file), subset))
+    return each_row(config, "*/annotations/records.jsonl", _crop)
 
 
-def _crop(images: ImageFinder, subset: str, row: Row) -> Example:
+def _crop(images: ImageFinder, row: Row) -> Example:
+    subset = os.path.dirname(os.path.dirname(row.file.path))
     path, category = row.text("image", "image_path", required=True) or "", row.text("category", "category") or ""
     places = path, path.replace(f"subsets/{category}/", "", 1), f"{subset}/images/{os.path.basename(path)}"
     places_here = (os.path.join(row.file.dataset_folder, place) for place in places)

@@ -1,16 +1,14 @@
 """PubTabNet: a table's tags and its cells' characters, in two lists."""
 
 from collections.abc import Iterator
-from functools import partial
 from html import escape
 
 from msgspec import Struct
 
 from ocr_data.errors import SampleError
-from ocr_data.sources.data_files import data_files
-from ocr_data.sources.example import Entry, Example
+from ocr_data.sources.example import Entry
 from ocr_data.sources.image_finder import ImageFinder
-from ocr_data.sources.rows import convert_rows, read_rows
+from ocr_data.sources.rows import each_row
 from ocr_data.sources.rows.row import Row
 from ocr_schema.configs import PubtabnetConfig
 
@@ -33,8 +31,7 @@ class _Table(Struct):
 
 
 def read_pubtabnet(config: PubtabnetConfig) -> Iterator[Entry]:
-    for file in data_files(config, "*.jsonl"):
-        yield from convert_rows(read_rows(file), partial(_example, ImageFinder(config, file)))
+    return each_row(config, "*.jsonl", _example)
 
 
 def _example(images: ImageFinder, row: Row) -> Entry:
@@ -46,17 +43,7 @@ def _example(images: ImageFinder, row: Row) -> Entry:
         raise SampleError(f"the structure has {openings} cells, and `cells` has {len(table.html.cells)}. Correct it.")
     html = "".join(tag + _cell(next(cells).tokens) if tag in _OPENS_A_CELL else tag for tag in tags)
     split = table.split or row.file.split
-    image = images.find(table.filename, split)
-    return Example(
-        document=table.filename,
-        file=row.file.path,
-        place=row.place,
-        task="table",
-        image=image.source,
-        label=html,
-        split=split,
-        flags=image.flags,
-    )
+    return row.example("table", images.find(table.filename, split), document=table.filename, label=html, split=split)
 
 
 def _cell(tokens: list[str]) -> str:

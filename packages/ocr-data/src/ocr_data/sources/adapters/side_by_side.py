@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from ocr_data.errors import SampleError
 from ocr_data.sources.example import Dropped, Entry, Example
-from ocr_data.sources.files.access import describe_pages, list_folder
+from ocr_data.sources.files.access import BOOK_EXTENSIONS, describe_pages, list_folder
 from ocr_data.sources.files.text import read_text
 from ocr_data.sources.files.tree import pattern_of, subfolders
 from ocr_data.sources.files.twins import twins_of
@@ -16,7 +16,6 @@ from ocr_data.sources.splits import split_of_folder
 from ocr_schema import ConfigError
 from ocr_schema.configs import PairsConfig
 
-BOOK_EXTENSIONS = (".pdf", ".tif", ".tiff")
 _NOT_LABELS = ("readme", "license", "licence", "changelog")
 PAGE_OF_PDF = re.compile(r"(.+?)[ _.-]+(?:(?:p|pg|page)[ _-]?)?([0-9]{1,6})", re.IGNORECASE)
 """The name of one page's label, such as `book_p001`."""

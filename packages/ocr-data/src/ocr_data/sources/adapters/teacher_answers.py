@@ -6,27 +6,24 @@ from contextlib import suppress
 from functools import partial
 
 from ocr_data.errors import SampleError
-from ocr_data.sources.data_files import data_files
-from ocr_data.sources.example import Entry, Example
+from ocr_data.sources.example import Entry
 from ocr_data.sources.image_finder import ImageFinder
 from ocr_data.sources.prompts import without_image_token
-from ocr_data.sources.rows import convert_rows, read_rows
+from ocr_data.sources.rows import each_row
 from ocr_data.sources.rows.row import Row, as_text
 from ocr_rewards import RewardError, extract_boxed, majority_vote, score_boxed
-from ocr_schema.configs import TeacherAnswersConfig
+from ocr_schema.configs import TeacherAnswersConfig, as_list
 
 
 def read_teacher_answers(config: TeacherAnswersConfig) -> Iterator[Entry]:
-    for file in data_files(config, "*.jsonl"):
-        yield from convert_rows(read_rows(file), partial(_example, config, ImageFinder(config, file)))
+    return each_row(config, "*.jsonl", partial(_example, config))
 
 
 def _example(config: TeacherAnswersConfig, finder: ImageFinder, row: Row) -> Entry:
     columns = config.columns
     question = row.text("question", columns.question, required=True) or ""
     replies = [reply for name in columns.answers or [None] for reply in _replies(row, name)]
-    written = row.get("image", columns.image) or []
-    images = written if isinstance(written, list) else [written]
+    images = as_list(row.get("image", columns.image) or [])
     if len(images) > 1:
         return row.dropped("several_images")
     if not images and "<image>" in question:
@@ -38,20 +35,16 @@ def _example(config: TeacherAnswersConfig, finder: ImageFinder, row: Row) -> Ent
     except RewardError as error:
         return row.dropped("no_boxed_answer", error)
     split = row.word("split", columns.split) or row.file.split
-    image = finder.find(images[0], split) if images else None
-    return Example(
+    return row.example(
+        "question",
+        finder.find(images[0], split) if images else None,
         document=row.name,
-        file=row.file.path,
-        place=row.place,
-        task="question",
-        image=image.source if image else None,
         question=without_image_token(question),
         label=agreeing[0] if agreeing else None,
         answer=answer,
         agreement=len(agreeing) / len(replies),
         split=split,
         language=row.word("language"),
-        flags=image.flags if image else (),
     )
 
 
@@ -62,4 +55,4 @@ def _replies(row: Row, column: str | None) -> list[str]:
             value = json.loads(value)
     if not isinstance(value, list) and column is None:
         raise SampleError("the answers are not a list. Write a JSON list, or name a column for each in `columns`.")
-    return [as_text(reply, "answer") or "" for reply in (value if isinstance(value, list) else [value])]
+    return [as_text(reply, "answer") or "" for reply in as_list(value)]

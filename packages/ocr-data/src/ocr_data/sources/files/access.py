@@ -18,6 +18,7 @@ from ocr_data.units.staging import file_stamp
 from ocr_schema import disk
 from ocr_schema.images import PageFile, read_page_file
 
+BOOK_EXTENSIONS = (".pdf", ".tif", ".tiff")
 _ARCHIVE_STEP = re.compile(rf"(?:{'|'.join(map(re.escape, archives.SUFFIXES))})(?=/|$)", re.IGNORECASE)
 
 
@@ -104,7 +105,7 @@ def on_disk(path: str) -> Iterator[str]:
 
 
 def describe_pages(path: str, *, checksums: bool) -> PageFile:
-    is_book = path.lower().endswith((".pdf", ".tif", ".tiff", ".image"))
+    is_book = path.lower().endswith((*BOOK_EXTENSIONS, ".image"))
     return _described_once(path, checksums, stamp(path)) if is_book else _described(path, checksums)
 
 

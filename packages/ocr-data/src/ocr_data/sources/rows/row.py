@@ -2,15 +2,19 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 
 from ocr_data.errors import DataError, SampleError
 from ocr_data.sources.data_files import DataFile
-from ocr_data.sources.example import Dropped
+from ocr_data.sources.example import Dropped, Example
+from ocr_data.sources.image_finder import FoundImage
+from ocr_schema import Task
 
 Shape = TypeVar("Shape")
+Side = Annotated[float, msgspec.Meta(ge=1, le=1e9)]
+"""A page's width or height."""
 
 USUAL_NAMES = {
     "image": (
@@ -44,6 +48,12 @@ class Row:
     @property
     def name(self) -> str:
         return f"{self.file.name}, {self.place}"
+
+    def example(self, task: Task, image: FoundImage | None, **fields: Any) -> Example:
+        """Unless `fields` say otherwise, the image names the document and gives the flags."""
+        source, name, flags = image or (None, None, ())
+        fields = {"document": name or self.name, "flags": flags} | fields
+        return Example(file=self.file.path, place=self.place, task=task, image=source, **fields)
 
     def dropped(self, reason: str, detail: object = "") -> Dropped:
         return Dropped(document=self.name, file=self.file.path, place=self.place, reason=reason, detail=str(detail))
