@@ -11,7 +11,7 @@ def likeness(task: str, first: str, second: str) -> float:
     if first == second:
         return 1
     if task not in _REWARDS:
-        return levenshtein_similarity(*(_prose(text) for text in (first, second)))
+        return levenshtein_similarity(_prose(first), _prose(second))
     try:
         return _REWARDS[task](first, second)
     except RewardError:

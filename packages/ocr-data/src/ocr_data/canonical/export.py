@@ -68,15 +68,16 @@ def export_source(
         listing = list_source(config, embedded, workers.on_progress)
         if embedded.has_written:
             os.sync()  # once, where an fsync for each of a million images would take hours
-        if not (sample_ids := listing.sample_ids[: config.max_samples]):
+        sample_ids = listing.sample_ids[: config.max_samples]
+        is_trial = len(sample_ids) < len(listing.sample_ids)
+        if not sample_ids:
             folder = next(iter(listing.roots.values()), config.source_path or f"the files of {name}")
             raise DataError(f"There are no samples in {folder}. Correct the source config.")
         if overwrite:
             staging.forget_receipts()
             (staging.work / "plan.jsonl").unlink(missing_ok=True)
         elif manifest_path.exists():
-            trial_size = len(sample_ids) if len(sample_ids) < len(listing.sample_ids) else None
-            _refuse_to_shrink(SourceManifest.read(manifest_path), tasks, trial_size)
+            _refuse_to_shrink(SourceManifest.read(manifest_path), tasks, len(sample_ids) if is_trial else None)
         plan = plan_units(
             staging.work / "plan.jsonl",
             sample_ids,
@@ -100,7 +101,7 @@ def export_source(
         )
         results = list(map_units(workers, export_unit, units, total=len(plan), step="export"))
         receipts = [receipt for receipt, _ in results]
-        strays = [] if len(sample_ids) < len(listing.sample_ids) else corrections.not_of(sample_ids)
+        strays = [] if is_trial else corrections.not_of(sample_ids)
         unapplied = [*(message for receipt in receipts for message in receipt.unapplied_corrections), *strays]
         report = _report(receipts, tasks, len(unapplied))
         _refuse_nothing(name, report, tasks)

@@ -25,9 +25,11 @@ class Part:
     def scan(self, table: str) -> pl.LazyFrame:
         """Read a whole table, which is small, so as to check it against the hash in its name."""
         rows = self._stored(table)
-        if table in TASKS and "difficulties" in self.files:
-            return rows.join(self._stored("difficulties"), on="record_id", how="left", maintain_order="left")
-        return rows.with_columns(difficulty=pl.lit(None, pl.String)) if table in TASKS else rows
+        if table not in TASKS:
+            return rows
+        if "difficulties" not in self.files:
+            return rows.with_columns(difficulty=pl.lit(None, pl.String))
+        return rows.join(self._stored("difficulties"), on="record_id", how="left", maintain_order="left")
 
     def _stored(self, table: str) -> pl.LazyFrame:
         if table not in self.files:

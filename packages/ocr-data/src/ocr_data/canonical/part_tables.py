@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ocr_data.sources.document import Document, Page, Record, Region, Verdict
+from ocr_data.sources.document import Document, Record, Region, Verdict
 from ocr_schema import CATEGORIES, Task, ids, tables
 from ocr_schema.vocabulary import CONTINUES_FLAG
 
@@ -26,7 +26,10 @@ class PartTables:
         # The longest first, where one root lies inside another.
         self._roots = sorted(((f"{root}".rstrip("/") + "/", name) for name, root in roots.items()), reverse=True)
         self._documents: list[tuple[object, ...]] = []
-        self._pages: list[tuple[str, str, Page]] = []
+        self._page_rows: list[tuple[object, ...]] = []
+        self._assets: list[tuple[object, ...]] = []
+        self._pages = [page for document in documents.values() for page in document.pages]
+        self._all_regions = [region for page in self._pages for region in page.regions]
         self._whole_image_records: dict[str, list[tuple[str, Record]]] = {}
         self._verdicts: dict[tuple[str, int | str], Verdict] = {}
         self._difficulties: list[tuple[str, str]] = []
@@ -39,7 +42,12 @@ class PartTables:
             for record in document.records:
                 self._whole_image_records.setdefault(record.task, []).append((document_id, record))
             for page in document.pages:
-                self._pages.append((document_id, ids.page_id(document_id, page.page_index), page))
+                page_id, image = ids.page_id(document_id, page.page_index), page.image
+                asset_id, size = f"asset:{page_id}", (image.width, image.height)
+                self._page_rows.append((page_id, source_name, document_id, page.page_index, asset_id, *size))
+                self._assets.append(
+                    (asset_id, source_name, document_id, page_id, *self._rooted(image.path), *image[1:])
+                )
 
     def build(self, tasks: Sequence[Task]) -> Iterator[tuple[str, pa.Table]]:
         """Yield each table that has rows, with its name."""
@@ -48,10 +56,12 @@ class PartTables:
         yield "documents", _from_rows("documents", self._documents)
         regions = None
         if self._pages:
-            pages = _from_rows("pages", [self._page(*page) for page in self._pages])
+            pages = _from_rows("pages", self._page_rows)
             yield "pages", pages
-            yield "assets", _from_rows("assets", [self._asset(*page) for page in self._pages])
-            if any(page.regions for _, _, page in self._pages):
+            yield "assets", _from_rows("assets", self._assets)
+            if self._all_regions:
+                pages = pages.append_column("image_asset_id", pages["page_image_asset_id"])
+                pages = pages.append_column("language", pa.array([page.language for page in self._pages], pa.string()))
                 regions = self._regions(pages)
                 yield "regions", self._stored_regions(regions)
                 if polygons := self._polygons(regions):
@@ -84,43 +94,26 @@ class PartTables:
                 return name, path[len(root) :]
         raise AssertionError(f"{path} is under none of the adapter's roots")
 
-    def _page(self, document_id: str, page_id: str, page: Page) -> tuple[object, ...]:
-        size = page.image.width, page.image.height
-        return page_id, self._source_name, document_id, page.page_index, f"asset:{page_id}", *size
-
-    def _languages(self) -> pa.Array:
-        return pa.array([page.language for _, _, page in self._pages], pa.string())
-
-    def _asset(self, document_id: str, page_id: str, page: Page) -> tuple[object, ...]:
-        rooted = self._rooted(page.image.path)
-        return f"asset:{page_id}", self._source_name, document_id, page_id, *rooted, *page.image[1:]
-
     def _regions(self, pages: pa.Table) -> pa.Table:
         """Build the regions table, with the further columns that records need."""
-        counts = [len(page.regions) for _, _, page in self._pages]
-        values = zip(*chain.from_iterable(page.regions for _, _, page in self._pages), strict=True)
+        counts = [len(page.regions) for page in self._pages]
+        values = zip(*self._all_regions, strict=True)
         columns: dict[str, Any] = dict(zip(Region._fields, values, strict=True))
-        own_page = pages.append_column("language", self._languages()).take(np.repeat(np.arange(len(counts)), counts))
+        own_page = pages.take(np.repeat(np.arange(len(counts)), counts))
         region_ids = _region_ids(own_page["page_id"], pa.array(columns["position"], pa.int32()))
         corners = np.fromiter(chain.from_iterable(columns["bbox"]), np.float64)
+        places = np.arange(len(region_ids)) - np.repeat(np.cumsum(counts) - counts, counts)
+        inherited = "source_name", "document_id", "page_id", "image_asset_id", "language"
+        texts = "category", "source_type", "subcategory", "label"
         return pa.table(
             {
                 "region_id": region_ids,
-                "source_name": own_page["source_name"],
-                "document_id": own_page["document_id"],
-                "page_id": own_page["page_id"],
-                "image_asset_id": own_page["page_image_asset_id"],
-                "language": own_page["language"],
                 "bbox": pa.ListArray.from_arrays(np.arange(0, len(corners) + 1, 4, np.int32), corners),
                 "rotation": pa.array(columns["rotation"], pa.int32()),
-                "reading_order": (
-                    np.arange(len(region_ids)) - np.repeat(np.cumsum(counts) - counts, counts) + 1
-                ).astype(np.int32),
+                "reading_order": (places + 1).astype(np.int32),
                 "quality_flags": pa.array(columns["quality_flags"], pa.list_(pa.string())),
-            }
-            | {
-                name: pa.array(columns[name], pa.string())
-                for name in ("category", "source_type", "subcategory", "label")
+                **{name: own_page[name] for name in inherited},
+                **{name: pa.array(columns[name], pa.string()) for name in texts},
             }
         )
 
@@ -128,7 +121,7 @@ class PartTables:
         """Only here is a continuation flagged: on a record, a flag says that something may be wrong with it."""
         schema = tables.canonical_schema("regions")
         stored = regions.select(schema.names).cast(schema)
-        own = [region for _, _, page in self._pages for region in page.regions]
+        own = self._all_regions
         if not any(region.continues for region in own):
             return stored
         flags = [
@@ -138,7 +131,7 @@ class PartTables:
         return stored.set_column(place, schema[place], pa.array(flags, schema[place].type))
 
     def _polygons(self, regions: pa.Table) -> list[tuple[object, ...]]:
-        polygons = [region.polygons for _, _, page in self._pages for region in page.regions]
+        polygons = [region.polygons for region in self._all_regions]
         if not any(polygons):
             return []
         return [(id_, *own) for id_, own in zip(regions["region_id"].to_pylist(), polygons, strict=True) if own]
@@ -149,15 +142,14 @@ class PartTables:
         return self._records(task, rows, rows["region_id"], rows["label"].combine_chunks())
 
     def _layout_records(self, pages: pa.Table, regions: pa.Table) -> pa.Table:
-        offsets = np.cumsum([0, *(len(page.regions) for _, _, page in self._pages)], dtype=np.int32)
+        offsets = np.cumsum([0, *(len(page.regions) for page in self._pages)], dtype=np.int32)
         fields = [regions[name].combine_chunks() for name in ("bbox", "category", "rotation", "reading_order")]
         elements = pa.ListArray.from_arrays(
             offsets, pa.StructArray.from_arrays(fields, fields=_TARGET.field("elements").type.value_type)
         )
-        flags = pa.array([page.layout_flags for _, _, page in self._pages], pa.list_(pa.string()))
-        rows = pages.append_column("image_asset_id", pages["page_image_asset_id"]).append_column("quality_flags", flags)
-        rows = rows.append_column("language", self._languages())
-        is_whole = pa.array([bool(page.regions) and page.layout_flags is not None for _, _, page in self._pages])
+        flags = pa.array([page.layout_flags for page in self._pages], pa.list_(pa.string()))
+        rows = pages.append_column("quality_flags", flags)
+        is_whole = pa.array([bool(page.regions) and page.layout_flags is not None for page in self._pages])
         return self._records("layout", rows, rows["page_id"], elements).filter(is_whole)
 
     def _listed_records(self, task: Task) -> pa.Table:

@@ -7,19 +7,14 @@ from typing import NamedTuple
 
 from ocr_data.sources.splits import split_of_folder
 
-
-class _Naming(NamedTuple):
-    pattern: str
-    fewest_books: int
-    """Two prefixes, as in invoice_1 and receipt_1, are more often two kinds of document than two books."""
-
-
+# Each pattern has the fewest books that it must find. Two prefixes, as in invoice_1 and receipt_1, are more often two
+# kinds of document than two books.
 _NAMINGS = (
-    _Naming(r"(?i)([^/]+?)[_ -](?:p|pg|page)[_ -]?\d+[^/]*$", 2),
-    _Naming(r"(?i)([^/]+?)[_-]\d+[_-](?:l|line)?_?\d+(?:\.\w+)?$", 3),
-    _Naming(r"([^/]+)_[^_/]+$", 3),
-    _Naming(r"([^/]+)-[^-/]+$", 3),
-    _Naming(r"(?i)(.+)/(?:p|pg|page)?[_ -]?\d+[^/]*$", 3),
+    (r"(?i)([^/]+?)[_ -](?:p|pg|page)[_ -]?\d+[^/]*$", 2),
+    (r"(?i)([^/]+?)[_-]\d+[_-](?:l|line)?_?\d+(?:\.\w+)?$", 3),
+    (r"([^/]+)_[^_/]+$", 3),
+    (r"([^/]+)-[^-/]+$", 3),
+    (r"(?i)(.+)/(?:p|pg|page)?[_ -]?\d+[^/]*$", 3),
 )
 _NO_TITLE = re.compile(r"(?:img|image|scan|page|p|pg|line|word|crop|sample|file|doc|dsc)?[\W_]*", re.IGNORECASE)
 _MIN_SHARE_IN_BOOKS = 0.8

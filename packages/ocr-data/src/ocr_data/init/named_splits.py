@@ -38,13 +38,12 @@ def _by_folder(images: Collection[str], known: Collection[str]) -> dict[str, lis
 
 
 def _by_list(inventory: Inventory, images: Collection[str], encoding: str | None) -> dict[str, list[str]]:
-    lists = [
-        (path, _SPLITS[words[0].lower()])
-        for path, why in inventory.left.items()
-        if path.endswith(".txt")
-        and why.reason != "ignored"
-        and len(words := _SPLIT_WORD.findall(os.path.basename(path))) == 1
-    ]
+    lists = []
+    for path, why in inventory.left.items():
+        if path.endswith(".txt") and why.reason != "ignored":
+            words = _SPLIT_WORD.findall(os.path.basename(path))
+            if len(words) == 1:
+                lists.append((path, _SPLITS[words[0].lower()]))
     names = {name for image in images for name in names_of(image)} if lists else set()
     splits: dict[str, list[str]] = {}
     for path, split in lists:

@@ -35,9 +35,9 @@ def are_coordinates(text: str) -> bool:
     if text.startswith("level\tpage_num") or _GROUNDING.match(text):  # Tesseract's TSV, and DeepSeek-OCR
         return True
     needed = len(lines) - len(lines) // 4  # a header or a typo does not make it a transcript
-    boxes = [box for box in map(_box_before_text, lines) if box]
+    sizes = list(filter(None, map(_box_before_text, lines)))
     # A lone line must also have the shape of a line of text.
-    if len(boxes) >= needed and (needed > 1 or boxes[0].real > boxes[0].imag):
+    if len(sizes) >= needed and (needed > 1 or any(width > height for width, height in sizes)):
         return True
     return sum(bool(_OF_A_TOOL.search(line)) or _is_quadrilateral(_numbers(line)[:8]) for line in lines) >= needed
 
@@ -55,12 +55,14 @@ def _lines_of_numbers(text: str) -> list[str]:
     return [line[:_LONGEST_LINE] for line in islice(lines, _LINES_READ)]
 
 
-def _box_before_text(line: str) -> complex | None:
+def _box_before_text(line: str) -> tuple[int, int] | None:
     """Return its width and height."""
     found = _BOX_FIRST.match(line)
-    x0, y0, x1, y1 = map(int, found.groups()) if found else (0, 0, 0, 0)
+    if not found or re.match(r"\d{1,3}(?:,\d{3}){3} ", line):
+        return None
+    x0, y0, x1, y1 = map(int, found.groups())
     is_box = min(x1 - x0, y1 - y0) >= _SMALLEST_SIDE and max(x1, y1) >= _SMALLEST_PAGE
-    return complex(x1 - x0, y1 - y0) if is_box and not re.match(r"\d{1,3}(?:,\d{3}){3} ", line) else None
+    return (x1 - x0, y1 - y0) if is_box else None
 
 
 def _numbers(line: str) -> list[float]:

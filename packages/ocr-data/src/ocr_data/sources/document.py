@@ -1,6 +1,5 @@
 """What an adapter gives: a list of samples, and for each a document in canonical terms."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -115,19 +114,12 @@ class Sample(Protocol):
 
 
 class Listing(Protocol):
-    @property
-    def adapter_version(self) -> int:
-        """Goes up whenever the same files would give other documents."""
-
-    @property
-    def roots(self) -> dict[str, Path]:
-        """The folders that hold all of the source's files, by name."""
-
-    @property
-    def sample_ids(self) -> Sequence[str]:
-        """In an order that depends on the source alone."""
-
-    @property
-    def teachers(self) -> tuple[Teacher, ...]: ...
+    adapter_version: int
+    """Goes up whenever the same files would give other documents."""
+    roots: dict[str, Path]
+    """The folders that hold all of the source's files, by name."""
+    sample_ids: list[str]
+    """In an order that depends on the source alone."""
+    teachers: tuple[Teacher, ...] = ()
 
     def sample(self, sample_id: str) -> Sample: ...

@@ -13,14 +13,7 @@ from ocr_data.sources.files.access import describe_pages
 from ocr_data.sources.label_guard import as_transcript
 from ocr_data.sources.labels import canonical_label
 from ocr_data.sources.mineru.blocks import make_block
-from ocr_data.sources.placement import (
-    MAX_BLOCKS_A_PAGE,
-    AnnotatedPage,
-    Block,
-    check_size,
-    is_on_stored_frame,
-    place_page,
-)
+from ocr_data.sources.placement import MAX_BLOCKS_A_PAGE, AnnotatedPage, Block, is_on_stored_frame, place_page
 from ocr_data.sources.splits import SPLIT_NAMES
 from ocr_rewards.formats import FormatError
 from ocr_rewards.formats.layout import PAGE_SIDE, continuations, read_layout
@@ -79,7 +72,7 @@ class _Builder:
         page = self._page(example)
         index = page.page_index if page else None
         earlier = self._seen.setdefault((index, example.task, example.question), {})
-        content = _content(example)
+        content = repr((example.label, example.rejected, example.blocks, example.checks))
         if same := earlier.get(content):
             return self.reject(example, "repeated_row", f"the same as {same.origin}")
         if first := next(iter(earlier.values()), None):
@@ -187,18 +180,12 @@ class _Builder:
         self._document.repairs += () if example.is_layout else example.flags
         turned = bool(example.size and image.orientation > 4 and is_on_stored_frame(example.size, image))
         placed = Document(example.file, "")
-        if example.size:
-            check_size(placed, annotated, image, turned=turned)
         place_page(placed, annotated, image, in_stored_frame=turned)
         self._pages[page.page_index] = placed.pages[0]._replace(language=example.language)
         has_labels = not example.is_layout or any(block.content or block.fault for block in blocks)
         self._document.rejects += [reject for reject in placed.rejects if has_labels or reject.task is None]
         self._document.repairs += [*placed.repairs, *flags_for(rejected_layout_dropped=example.rejected)]
         return None
-
-
-def _content(example: Example) -> str:
-    return repr((example.label, example.rejected, example.blocks, example.checks))
 
 
 def _is_further_pair(example: Example, first: Example) -> bool:

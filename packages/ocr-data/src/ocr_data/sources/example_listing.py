@@ -11,7 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from ocr_data.errors import SampleError, printable
-from ocr_data.sources.document import REGIONS_PER_PAGE, Document
+from ocr_data.sources.document import REGIONS_PER_PAGE, Document, Listing
 from ocr_data.sources.example import Dropped, Entry, Example
 from ocr_data.sources.example_document import make_document
 from ocr_data.sources.files.embedded import EmbeddedImages
@@ -53,9 +53,8 @@ class ExampleSample:
         return make_document(self.entries, self.config)
 
 
-class ExampleListing:
+class ExampleListing(Listing):
     adapter_version = 3
-    teachers = ()
 
     def __init__(self, config: DatasetConfig, entries: Iterable[Entry], embedded: EmbeddedImages) -> None:
         self._config, self._embedded = config, embedded
@@ -70,7 +69,7 @@ class ExampleListing:
         for name, path in folders.items():
             if path:
                 self._folders.setdefault(str(path).rstrip("/") + "/", (name, path))
-        self.roots: dict[str, Path] = {}
+        self.roots = {}
         placed = _pairs_together(map(self._placed, entries))
         self._spool = Spool(map(_pack, _first_documents(placed, config.max_samples)))
         self.sample_ids = list(self._spool)

@@ -66,8 +66,9 @@ class ImageFinder:
             return FoundImage(decode_data_uri(written), None)
         if written.startswith(("http://", "https://", "s3://")):
             raise UnreadableImageError(f"{written[:200]} is not on this machine. Download it, and give its path.")
-        if prefix := self._config.strip_image_prefix:
-            written = written.removeprefix(prefix).lstrip("/\\") if written.startswith(prefix) else written
+        prefix = self._config.strip_image_prefix
+        if prefix and written.startswith(prefix):
+            written = written.removeprefix(prefix).lstrip("/\\")
         path = written.removeprefix("file://")
         if found := self._as_written(path, split):
             return self._named(found)
@@ -101,10 +102,9 @@ class ImageFinder:
         for base in self._bases:
             homes = [place for place in self._places(base, split) if self._has_images(place, subfolder, is_pdf)]
             usable |= {base, next((place for place in homes if place != base), None)}
-            is_of_labels = base == self._stated[-1] and _FOLDER_OF_LABELS.fullmatch(os.path.basename(base))
-            if (homes and not (is_of_labels and homes == [base])) or (
-                base == self._stated[-1] and self._is_batch(subfolder, is_pdf)
-            ):
+            is_own = base == self._stated[-1]
+            is_of_labels = is_own and _FOLDER_OF_LABELS.fullmatch(os.path.basename(base))
+            if (homes and not (is_of_labels and homes == [base])) or (is_own and self._is_batch(subfolder, is_pdf)):
                 break
         return [place for base in self._bases for place in self._places(base, split) if place in usable]
 

@@ -68,22 +68,21 @@ class AnnotatedPage(NamedTuple):
     layout_flags: tuple[str, ...] | None = ()
 
 
-def same_shape(stated: Size, width: float, height: float) -> bool:
+def _same_shape(stated: Size, width: float, height: float) -> bool:
     """Tell whether two sizes have one aspect ratio, allowing for a stated size that was cut to whole units."""
     slack = _ASPECT_TOLERANCE + 1 / min(stated)
     return math.isclose(stated[0] / stated[1], width / height, rel_tol=slack)
 
 
-def check_size(document: Document, page: AnnotatedPage, image: PageImage, *, turned: bool) -> None:
-    assert page.stated_size is not None
+def _check_size(document: Document, page_index: int, stated: Size, image: PageImage, *, turned: bool) -> None:
     size = (image.height, image.width) if turned else (image.width, image.height)
     stored = _stored_size(image, turned=turned)
-    if not (same_shape(page.stated_size, *size) or same_shape(page.stated_size, *stored)):
+    if not (_same_shape(stated, *size) or _same_shape(stated, *stored)):
         raise SampleError(
-            f"{document.path}, page {page.page_index} is {page.stated_size[0]:g} x {page.stated_size[1]:g}, but "
+            f"{document.path}, page {page_index} is {stated[0]:g} x {stated[1]:g}, but "
             f"{image.path} is {size[0]} x {size[1]}, another shape. Give it the page that was annotated."
         )
-    if page.stated_size not in (size, stored) and not image.is_pdf:
+    if stated not in (size, stored) and not image.is_pdf:
         document.repairs.append("page_scaled")
 
 
@@ -96,8 +95,8 @@ def _stored_size(image: PageImage, *, turned: bool = False) -> Size:
 def is_on_stored_frame(stated: Size, image: PageImage) -> bool | None:
     """Tell whether a size is that of a photo before its EXIF orientation is applied. None means that it cannot tell."""
     sizes = (image.width, image.height), _stored_size(image)
-    fits_upright = any(same_shape(stated, width, height) for width, height in sizes)
-    fits_turned = any(same_shape(stated, height, width) for width, height in sizes)
+    fits_upright = any(_same_shape(stated, width, height) for width, height in sizes)
+    fits_turned = any(_same_shape(stated, height, width) for width, height in sizes)
     return fits_turned if image.orientation > 4 and fits_upright != fits_turned else None
 
 
@@ -105,7 +104,10 @@ def place_page(document: Document, page: AnnotatedPage, image: PageImage, *, in_
     """Add the page to the document. `in_stored_frame` says that its boxes ignore the image's EXIF orientation."""
     width, height = float(image.width), float(image.height)
     blocks: Sequence[Block] = page.blocks
-    extent = page.extent or _stored_size(image, turned=in_stored_frame and image.orientation > 4)
+    turned = in_stored_frame and image.orientation > 4
+    if page.stated_size:
+        _check_size(document, page.page_index, page.stated_size, image, turned=turned)
+    extent = page.extent or _stored_size(image, turned=turned)
     if in_stored_frame:
         blocks, extent = [_turned_upright(block, extent, image.orientation) for block in blocks], (1, 1)
     scale_x, scale_y = width / extent[0], height / extent[1]

@@ -127,8 +127,9 @@ def _cells(random: Random, language: Language, num_rows: int, num_columns: int, 
         if (y, x) in covered:
             continue
         may_span = y < num_rows - 1 and x < num_columns - 1
-        rowspan = 1 + (may_span and y < num_rows - 2 and random.random() < span_share)
-        colspan = 1 + (may_span and x < num_columns - 2 and (y, x + 1) not in covered and random.random() < span_share)
+        rowspan = 2 if may_span and y < num_rows - 2 and random.random() < span_share else 1
+        may_widen = may_span and x < num_columns - 2 and (y, x + 1) not in covered
+        colspan = 2 if may_widen and random.random() < span_share else 1
         covered.update(product(range(y, y + rowspan), range(x, x + colspan)))
         if x == 0 or y == 0:
             text = language.phrase(random, 1, 1)

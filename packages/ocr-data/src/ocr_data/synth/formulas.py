@@ -48,7 +48,7 @@ def _symbol(random: Random) -> Formula:
 
 def _sum(random: Random, depth: int) -> Formula:
     total = _term(random, depth)
-    for _ in range(random.randint(0, 1 + (depth == 2))):
+    for _ in range(random.randint(0, 2 if depth == 2 else 1)):
         total = _fill("%s %s %s", "%s %s %s", total, random.choice(_OPERATORS), _term(random, depth))
     return total
 

@@ -50,13 +50,10 @@ def _blocks(page: Element) -> dict[Element, list[Element]]:
     blocks: dict[Element, list[Element]] = {}
     for element in _having(page, {*_LINES, *_TESSERACT_LINES, *_PICTURES, *_AREAS}):
         if _classes(element) & _AREAS:
-            if (
-                "".join(element.itertext()).strip()
-                and next(_having(element, {*_LINES, *_TESSERACT_LINES, *_AREAS}), None) is None
-            ):
+            has_parts = next(_having(element, {*_LINES, *_TESSERACT_LINES, *_AREAS}), None) is not None
+            if not has_parts and "".join(element.itertext()).strip():
                 blocks[element] = [element]  # its words are in no line
-            continue
-        if _classes(element) & _PICTURES:
+        elif _classes(element) & _PICTURES:
             blocks[element] = []
         elif next(_having(element, _LINES), None) is None:
             parent = next(

@@ -63,9 +63,9 @@ def _referred_to(group: Element | None) -> Iterator[str]:
 
 def _regions(parent: Element) -> Iterator[Element]:
     """A region that only groups others is passed over, and a table keeps its cells."""
-    for region in (
-        child for child in parent if name_of(child).endswith("Region") and name_of(child) not in _NOT_CONTENT
-    ):
+    for region in parent:
+        if not name_of(region).endswith("Region") or name_of(region) in _NOT_CONTENT:
+            continue
         inner = [] if name_of(region) == "TableRegion" else list(_regions(region))
         if not (inner and name_of(region) == "TextRegion" and region.find("{*}TextLine") is None):
             yield region
@@ -95,17 +95,15 @@ def _table(table: Element, block: Block) -> Zone:
         role = cell if name_of(cell) == "TableCell" else cell.find("{*}Roles/{*}TableCellRole")
         is_whole &= role is not None and all(line.content for line in own)
         if role is not None:
-            place = [
-                number_of(role, name, number_of(role, other))
-                for name, other in (("row", "rowIndex"), ("col", "columnIndex"))
-            ]
-            spans = [number_of(role, name, 1) for name in ("rowSpan", "colSpan")]
+            row = number_of(role, "row", number_of(role, "rowIndex"))
+            column = number_of(role, "col", number_of(role, "columnIndex"))
+            rowspan, colspan = number_of(role, "rowSpan", 1), number_of(role, "colSpan", 1)
             text = joined_words(line.content or "" for line in own) or _text(cell) or ""
-            cells.append(PlacedCell(int(place[0]), int(place[1]), int(spans[0]), int(spans[1]), text))
+            cells.append(PlacedCell(int(row), int(column), int(rowspan), int(colspan), text))
+    if not (is_whole and any(cell.text for cell in cells)):
+        return Zone(block, lines)
     try:
-        return Zone(
-            replace(block, content=table_of(cells)) if is_whole and any(cell.text for cell in cells) else block, lines
-        )
+        return Zone(replace(block, content=table_of(cells)), lines)
     except FormatError as error:
         return Zone(replace(block, fault=error.reason), lines)
 

@@ -25,22 +25,20 @@ def find_pairs(config: PairsConfig) -> Iterator[Entry]:
     """Yield an example with its label as written, or say what is missing. The two may be in twin trees."""
     if config.source_path is None:
         raise ConfigError(f"The source {config.dataset_name} names no files. Set source_path or data_file.")
-    return _Walk(config).entries()
+    walk = _Walk(config)
+    yield from walk.entries("")
+    # Only now is it known that no twin folder labels them.
+    yield from (entry for image, entry in walk.unlabelled.items() if image not in walk.taken)
 
 
 class _Walk:
     def __init__(self, config: PairsConfig) -> None:
         self._config, self._extensions = config, page_extensions(config)
         self._labels, self._images = str(config.source_path), str(config.source_image_root or config.source_path)
-        self._unlabelled: dict[str, Entry] = {}
-        self._taken: set[str] = set()
+        self.unlabelled: dict[str, Entry] = {}
+        self.taken: set[str] = set()
 
-    def entries(self) -> Iterator[Entry]:
-        yield from self._walk("")
-        # Only now is it known that no twin folder labels them.
-        yield from (entry for image, entry in self._unlabelled.items() if image not in self._taken)
-
-    def _walk(self, below: str) -> Iterator[Entry]:
+    def entries(self, below: str) -> Iterator[Entry]:
         label_folders, label_files = self._list(self._labels, below)
         image_folders, image_files = (
             self._list(self._images, below) if self._images != self._labels else ([], label_files)
@@ -55,7 +53,7 @@ class _Walk:
         yield from self._pairs(below, image_paths, label_paths)
         for name in subfolders(labels, {*label_folders, *image_folders}):
             if f"{labels}/{name}" != self._images and f"{images}/{name}" != self._labels:
-                yield from self._walk(f"{below}{name}/")
+                yield from self.entries(f"{below}{name}/")
 
     def _pairs(self, below: str, images: dict[str, list[str]], labels: dict[str, list[str]]) -> Iterator[Entry]:
         for stem in [stem for stem in labels if stem not in images]:
@@ -67,9 +65,9 @@ class _Walk:
             if self._config.twin_folders and its_images:
                 if not (its_labels or stem in paged):
                     if os.path.dirname(its_images[0]) == _joined(self._images, below):
-                        self._unlabelled[its_images[0]] = Dropped(document=name, file=its_images[0], reason="no_label")
+                        self.unlabelled[its_images[0]] = Dropped(document=name, file=its_images[0], reason="no_label")
                     continue
-                self._taken.add(its_images[0])
+                self.taken.add(its_images[0])
             if stem in paged:
                 yield from self._pages(name, its_images[0], sorted(paged[stem]))
             elif its_images or stem.lower() not in _NOT_LABELS:

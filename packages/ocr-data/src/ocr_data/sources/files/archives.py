@@ -66,7 +66,7 @@ class Archive:
             for name, found in self._zip_members() if path.lower().endswith(".zip") else self._tar_members():
                 if isinstance(found, Member):
                     self._add(self._inside(name, name), found)
-                    unpacked_bytes = unpacked_bytes + found.size
+                    unpacked_bytes += found.size
                     refuse_growth(path, self._size, unpacked_bytes)
                 else:
                     links[self._inside(name, name)] = self._inside(found, name)

@@ -18,7 +18,6 @@ from ocr_data.sources.placement import (
     Block,
     Boxes,
     Size,
-    check_size,
     is_on_stored_frame,
     overlaps,
     place_page,
@@ -64,8 +63,6 @@ def assemble(sample_id: str, files: SampleFiles, config: MineruConfig) -> Docume
         if annotation.kind is Kind.VLM_MODEL:
             page = _in_box_unit(page, page_file, config, path)
         in_stored_frame = image.orientation != 1 and _ignores_exif(document, annotation, page, image, config)
-        if page.stated_size:
-            check_size(document, page, image, turned=in_stored_frame and image.orientation > 4)
         place_page(document, page, image, in_stored_frame=in_stored_frame)
     if document.rejects and annotation.kind is Kind.VLM_MODEL and not files.middle:
         _blame_the_missing_middle_file(document, annotation)

@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from ocr_data.sources.document import Document
+from ocr_data.sources.document import Document, Listing
 from ocr_data.sources.files.access import archive_of, is_folder
 from ocr_data.sources.files.embedded import EmbeddedImages
 from ocr_data.sources.files.tree import matching
@@ -49,9 +49,8 @@ class BatchSample:
         return document
 
 
-class BatchListing:
+class BatchListing(Listing):
     adapter_version = MineruListing.adapter_version
-    teachers = ()
 
     def __init__(self, config: MineruConfig, embedded: EmbeddedImages) -> None:
         self._embedded, self.roots = embedded, {"annotations": config.mineru_root, "embedded": embedded.folder}

@@ -103,13 +103,8 @@ def read_docvortex_middle(value: object, path: str) -> Annotation:
 def _annotation(
     kind: Kind, file: _Envelope, pages: list[tuple[int, list[_Node]]], path: str, *, is_excerpt: bool
 ) -> Annotation:
-    source_file = file.get("metadata", {}).get("document") or {}
-    annotated = _pages(pages, file.get("extensions", {}), path)
-    return Annotation(kind, annotated, is_excerpt, source_pages=source_file.get("page_count"))
-
-
-def _pages(pages: list[tuple[int, list[_Node]]], extensions: _Extensions, path: str) -> list[AnnotatedPage]:
-    geometries = {page["page_idx"]: page for page in extensions.get("docvortex_layout", {"pages": []})["pages"]}
+    layout = file.get("extensions", {}).get("docvortex_layout")
+    geometries = {page["page_idx"]: page for page in layout["pages"]} if layout else {}
     annotated = []
     for page_index, nodes in pages:
         geometry = geometries.get(page_index)
@@ -126,7 +121,8 @@ def _pages(pages: list[tuple[int, list[_Node]]], extensions: _Extensions, path: 
                 blocks.append(_block(node, bbox, rotations.get(str(position if index is None else index))))
         size = (geometry["width_pt"], geometry["height_pt"]) if geometry else None
         annotated.append(AnnotatedPage(page_index, blocks, (1, 1), size))
-    return annotated
+    source_file = file.get("metadata", {}).get("document") or {}
+    return Annotation(kind, annotated, is_excerpt, source_pages=source_file.get("page_count"))
 
 
 def _leaves(node: _Node) -> Iterator[_Node]:

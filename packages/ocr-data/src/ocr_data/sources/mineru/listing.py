@@ -1,10 +1,10 @@
 """List the samples under `mineru_root`: a folder each, or loose files that share a stem."""
 
 import logging
-from bisect import bisect_left
 from dataclasses import replace
 from pathlib import Path
 
+from ocr_data.sources.document import Listing
 from ocr_data.sources.files.access import is_folder, list_folder
 from ocr_data.sources.mineru.file_names import parse_file_name
 from ocr_data.sources.mineru.page_files import Match, PageFolder
@@ -15,16 +15,15 @@ from ocr_schema.configs import MineruConfig
 logger = logging.getLogger(__name__)
 
 
-class MineruListing:
+class MineruListing(Listing):
     adapter_version = 2
-    teachers = ()
 
     def __init__(self, config: MineruConfig) -> None:
-        self._config, self._root = config, str(config.mineru_root)
+        self._config = config
         self.roots = {"annotations": config.mineru_root}
         folders, files = _list(config.mineru_root, "mineru_root")
         self._loose_files = _by_sample(files, config.mineru_root.name.removesuffix(".zip"))
-        self._page_folders = [PageFolder(self._root, files, config.image_extensions)]
+        self._page_folders = [PageFolder(str(config.mineru_root), files, config.image_extensions)]
         image_root = config.source_image_root or config.source_path
         # A source whose samples all have origin PDFs needs no source_path.
         if image_root and image_root != config.mineru_root and (config.source_image_root or is_folder(str(image_root))):
@@ -33,26 +32,21 @@ class MineruListing:
             self._page_folders.insert(0, PageFolder(str(image_root), images, config.image_extensions))
         if image_root and image_root.parent == config.mineru_root:
             folders = [folder for folder in folders if folder != image_root.name]
-        self._folders_with_loose_twin = self._loose_files.keys() & folders
-        self.sample_ids = sorted([*folders, *(self._loose_files.keys() - self._folders_with_loose_twin)])
-        if packed := [
-            name
-            for name in files
-            if name.endswith(".zip") and not (config.batches or self._is_sample(name[: -len(".zip")]))
-        ]:
+        self._folders = set(folders)
+        self.sample_ids = sorted(self._folders | self._loose_files.keys())
+        packed = [name for name in files if name.endswith(".zip") and not self._is_sample(name.removesuffix(".zip"))]
+        if packed and not config.batches:
             logger.warning(
                 "%s zip files in %s are not read, such as %s. If they hold samples, name them in `batches`.",
                 len(packed),
-                self._root,
+                config.mineru_root,
                 packed[0],
             )
 
     def sample(self, sample_id: str) -> MineruSample:
         loose_files = tuple(self._loose_files.get(sample_id, ()))
-        has_folder = not loose_files or sample_id in self._folders_with_loose_twin
-        return MineruSample(
-            self._config, self._root, sample_id, loose_files, has_folder, self._find_page_file(sample_id)
-        )
+        has_folder = sample_id in self._folders
+        return MineruSample(self._config, sample_id, loose_files, has_folder, self._find_page_file(sample_id))
 
     def sample_on(self, sample_id: str, page_file: str) -> MineruSample:
         """Return a sample whose pages are known to be in this file, unless it has its own."""
@@ -67,8 +61,7 @@ class MineruListing:
         return Match()
 
     def _is_sample(self, name: str) -> bool:
-        position = bisect_left(self.sample_ids, name)
-        return self.sample_ids[position : position + 1] == [name]
+        return name in self._folders or name in self._loose_files
 
 
 def _list(folder: Path, key: str) -> tuple[list[str], list[str]]:

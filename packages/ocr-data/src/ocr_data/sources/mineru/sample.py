@@ -26,7 +26,7 @@ class _Folder:
         for name in self.files:
             if parsed := parse_file_name(name):
                 self.annotations.setdefault(parsed.role, []).append(name)
-        self.is_minerus = len(self.annotations) > (Role.UNNAMED in self.annotations)
+        self.is_minerus = any(role != Role.UNNAMED for role in self.annotations)
 
     def only(self, role: Role) -> str:
         names = self.annotations[role]
@@ -38,7 +38,6 @@ class _Folder:
 @dataclass
 class MineruSample:
     config: MineruConfig
-    root: str
     sample_id: str
     loose_files: tuple[str, ...]
     """Its files in the root itself."""
@@ -64,9 +63,11 @@ class MineruSample:
     @cached_property
     def _files(self) -> SampleFiles | SampleError | None:
         try:
-            if self.loose_files and (loose := _Folder(self.root, self.loose_files)) and self._is_loose(loose):
-                return self._choose_files(loose, loose)
-            own = _Folder(f"{self.root}/{self.sample_id}")
+            if self.loose_files:
+                loose = _Folder(str(self.config.mineru_root), self.loose_files)
+                if self._is_loose(loose):
+                    return self._choose_files(loose, loose)
+            own = _Folder(f"{self.config.mineru_root}/{self.sample_id}")
             if self.sample_id == "images" and not (own.annotations or own.subfolders):
                 return None  # MinerU's own crops, in a root that is one sample's folder
             return self._choose_files(self._output_folder(own), own)
@@ -77,7 +78,9 @@ class MineruSample:
 
     def _is_loose(self, loose: _Folder) -> bool:
         try:
-            output = self._output_folder(_Folder(f"{self.root}/{self.sample_id}")) if self.has_folder else None
+            output = (
+                self._output_folder(_Folder(f"{self.config.mineru_root}/{self.sample_id}")) if self.has_folder else None
+            )
         except SampleError:
             return loose.is_minerus
         if output and loose.is_minerus:

@@ -1,8 +1,5 @@
 """Tell MinerU's files apart by their shape. Names repeat between versions, and ranges of values overlap."""
 
-from collections.abc import Callable
-from typing import Any
-
 from ocr_data.errors import SampleError
 from ocr_data.sources.files.json import read_json
 from ocr_data.sources.mineru.blocks import Annotation
@@ -12,8 +9,6 @@ from ocr_data.sources.mineru.middle import read_middle
 from ocr_data.sources.mineru.pipeline_model import read_pipeline_model
 from ocr_data.sources.mineru.vlm_model import read_raw_output, read_vlm_model
 from ocr_data.sources.placement import MAX_BLOCKS_A_PAGE
-
-Reader = Callable[[object, str], Annotation]
 
 
 def read_annotation(path: str) -> Annotation | None:
@@ -29,26 +24,21 @@ def read_annotation(path: str) -> Annotation | None:
 
 def _read_json(path: str) -> Annotation | None:
     value = read_json(path)
-    reader = _reader_for(value)
-    return reader(value, path) if reader else None
-
-
-def _reader_for(value: Any) -> Reader | None:
     match value:
         case [list(), *_]:
             first = next((page[0] for page in value if isinstance(page, list) and page), None)
             is_v2 = isinstance(first, dict) and isinstance(first.get("content"), dict)
-            return read_content_list_v2 if is_v2 else read_vlm_model
+            return read_content_list_v2(value, path) if is_v2 else read_vlm_model(value, path)
         case [{"layout_dets": [{"category_type": _}, *_]}, *_]:
             return None  # OmniDocBench
         case [{"layout_dets": _}, *_]:
-            return read_pipeline_model
+            return read_pipeline_model(value, path)
         case [{"type": _, "page_idx": _}, *_]:
-            return read_content_list
+            return read_content_list(value, path)
         case {"pdf_info": _}:
-            return read_middle
+            return read_middle(value, path)
         case {"schema": "docvortex.model"}:
-            return read_docvortex_model
+            return read_docvortex_model(value, path)
         case {"schema": "docvortex.middle"}:
-            return read_docvortex_middle
+            return read_docvortex_middle(value, path)
     return None

@@ -115,21 +115,18 @@ def listed_rows(file: DataFile) -> Iterator[Row]:
         start = list(islice(lines, 50))
         has_script = have_scripts(line.partition(",")[2] for line in start if line.strip())
         for number, line in enumerate(chain(start, lines), 1):
-            line = line.lstrip("\ufeff")
-            if not line.strip():
-                continue
-            if word := _ICDAR_WORD.fullmatch(line.rstrip("\n")):
-                yield Row(
-                    file, f"line {number}", {"image": word[1], "text": icdar_text(word[2], has_script=has_script)}
-                )
-                continue
-            if _MJSYNTH.search(line):
-                raise DataError(
-                    f"{file.path}, line {number}: the label is an index into a lexicon. Write out the word."
-                )
-            if found := _LISTED.fullmatch(line.rstrip("\n")):
-                values = {"image": found[1] or found[3], "text": found[2] or found[4] or ""}
-                if "\t" not in values["text"].strip():
-                    yield Row(file, f"line {number}", values)
-                    continue
-            yield Row(file, f"line {number}", {}, "expected an image's name, one tab or space, and its label.")
+            line = line.lstrip("\ufeff").rstrip("\n")
+            if line.strip():
+                yield _listed_row(file, f"line {number}", line, has_script=has_script)
+
+
+def _listed_row(file: DataFile, place: str, line: str, *, has_script: bool) -> Row:
+    if word := _ICDAR_WORD.fullmatch(line):
+        return Row(file, place, {"image": word[1], "text": icdar_text(word[2], has_script=has_script)})
+    if _MJSYNTH.search(line):
+        raise DataError(f"{file.path}, {place}: the label is an index into a lexicon. Write out the word.")
+    if found := _LISTED.fullmatch(line):
+        label = found[2] or found[4] or ""
+        if "\t" not in label.strip():
+            return Row(file, place, {"image": found[1] or found[3], "text": label})
+    return Row(file, place, {}, "expected an image's name, one tab or space, and its label.")

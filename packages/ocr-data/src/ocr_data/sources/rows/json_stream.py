@@ -14,7 +14,6 @@ from ocr_data.sources.rows.row import Row
 _CHUNK = 2**20
 _LONGEST_NUMBER = 64
 _MARK = re.compile(r"\S")
-_TOO_DEEP = "it is nested too deeply"
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -82,7 +81,7 @@ def _row(file: DataFile, place: str, value: object) -> Row:
 def _cause(error: Exception) -> str:
     if isinstance(error, json.JSONDecodeError):
         return f"{error.msg.removesuffix(' at')} at {error.doc[error.pos : error.pos + 20]!r}"
-    return _TOO_DEEP if isinstance(error, RecursionError) else str(error)
+    return "it is nested too deeply" if isinstance(error, RecursionError) else str(error)
 
 
 class _Stream:

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path, PurePath
 
+from ocr_data.sources.document import Listing
 from ocr_data.sources.mineru.listing import MineruListing
 from ocr_data.sources.teachers.sample import AnswerFile, LeftOut, TeacherSample
 from ocr_schema import ConfigError, StoreError
@@ -14,7 +15,7 @@ from ocr_schema.parsed import BENCHMARK_RECORDS, SUFFIX, WORK, DocumentRecord
 from ocr_schema.stored import Teacher
 
 
-class TeacherListing:
+class TeacherListing(Listing):
     adapter_version = 1
 
     def __init__(self, config: ParseConfig) -> None:
@@ -85,17 +86,17 @@ class TeacherListing:
         by_stem: dict[str, list[TeacherSample]] = {}
         for sample in self._samples.values():
             by_stem.setdefault(PurePath(sample.sample_id).stem, []).append(sample)
-        listing, found = MineruListing(MineruConfig(dataset_name=self._config.dataset_name, mineru_root=folder)), 0
+        listing = MineruListing(MineruConfig(dataset_name=self._config.dataset_name, mineru_root=folder))
         for name in listing.sample_ids:
             match by_stem.get(name, []):
                 case [sample]:
-                    sample.files[reader], found = listing.sample_on(name, sample.page_file), found + 1
+                    sample.files[reader] = listing.sample_on(name, sample.page_file)
                 case []:
                     self._left_out[f"{folder}/{name}"] = LeftOut(f"{folder}/{name}", str(folder), "no_parsed_document")
                 case [first, second, *_]:
                     detail = f"It may be of {first.sample_id} or of {second.sample_id}. Rename one of them."
                     self._left_out[f"{folder}/{name}"] = LeftOut(f"{folder}/{name}", str(folder), "malformed", detail)
-        if not found:
+        if not any(reader in sample.files for sample in self._samples.values()):
             raise ConfigError(
                 f"{folder} holds no *{SUFFIX} file, and no MinerU sample that is named after a parsed document. "
                 "Give an --output of `ocr-train parse`, or MinerU's output for the same files."

@@ -44,4 +44,6 @@ def vote(
         return None, Verdict()
     best = max(fit, key=standing)
     difficulty = None if student is None else "easy" if convinces[best] else "medium" if votes[best] > 1 else "hard"
-    return opinions[best].answer, Verdict(votes[best] / len(scores[best]) if scores[best][1:] else None, difficulty)
+    return opinions[best].answer, Verdict(
+        votes[best] / len(scores[best]) if len(scores[best]) > 1 else None, difficulty
+    )
