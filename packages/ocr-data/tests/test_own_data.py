@@ -116,6 +116,23 @@ def test_boxes_in_text_files_are_not_taken_for_transcripts(root):
         ocr_data.init_from_dataset(root.path, root.pages)
 
 
+@pytest.mark.parametrize("address", ["hf://", "hf://owner/name", "hf://datasets/name"])
+def test_a_hub_address_that_is_too_short_is_told_its_form(root, address):
+    with pytest.raises(OcrError, match="hf://datasets/OWNER/NAME"):
+        ocr_data.init_from_dataset(root.path, address)
+
+
+def test_a_response_that_is_nested_too_deeply_loses_only_its_row(root):
+    responses = {"a.png": '{"natural_text": "Sound"}', "b.png": '{"natural_text": ' + "[" * 100_000}
+    for seed, name in enumerate(responses):
+        root.noise((520, 700), seed).save(root.pages / name)
+    lines = (json.dumps({"image": name, "response": response}) for name, response in responses.items())
+    (root.pages / "labels.jsonl").write_text("\n".join(lines))
+    _, source, view = three_commands(root, root.pages)
+    assert source.manifest.report.rejects == {"label_is_json": 1}
+    assert all_rows(view)["label"].str.ends_with("Sound").to_list() == [True]
+
+
 def test_the_commands_need_no_variable_and_the_root_can_move(root, monkeypatch):
     rows = [{"question": f"{n} + {n}?", "answers": [rf"\boxed{{{2 * n}}}"] * 2} for n in range(9)]
     (root.pages / "teacher.jsonl").write_text("\n".join(map(json.dumps, rows)))

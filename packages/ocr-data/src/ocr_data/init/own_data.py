@@ -166,8 +166,8 @@ def _group_by_book(source: Candidate, root: str) -> list[str]:
 
 def _name_of(location: str) -> str:
     path = Path(location).expanduser().absolute().resolve()
-    if location.startswith("hf://"):
-        written = location.split("/")[4].partition("@")[0]
+    if on_hub := re.match(r"hf://[^/]*/[^/]*/([^/@]*)", location):
+        written = on_hub[1]
     elif suffix := next(filter(path.name.lower().endswith, SUFFIXES), None):
         written = path.name[: -len(suffix)]
     else:

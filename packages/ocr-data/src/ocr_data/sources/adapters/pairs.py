@@ -97,8 +97,9 @@ def pair(config: PairsConfig, images: ImageFinder, row: Row) -> Example:
 def _label(config: PairsConfig, row: Row, column: str) -> PageLabel:
     values, value = row.values, row.values[column]
     if column == "response" and isinstance(value, str) and '"natural_text"' in value:
-        with suppress(ValueError, TypeError, KeyError):
-            values, value = json.loads(value), json.loads(value)["natural_text"]
+        with suppress(ValueError, TypeError, KeyError, RecursionError):
+            response = json.loads(value)
+            values, value = response, response["natural_text"]
     if row.has_header and type(value) is int:
         raise SampleError(f"the label is the number {value}, which may be a class's index. Save the column as text.")
     if isinstance(value, dict | list) and ("json" in config.labels_are or "gt_parse" in value):
