@@ -15,7 +15,7 @@ _SHOWN_ROWS = 10
 
 
 def audit(
-    view: Annotated[str, typer.Option(help="A view's folder, views/<name>, or its name.")],
+    view: options.ViewFlag,
     predictions: Annotated[
         list[Path] | None,
         typer.Option(help="Each reader's answers: Parquet, JSONL or the --output of `ocr-train evaluate`."),
@@ -30,7 +30,7 @@ def audit(
     as_json: options.Json = False,
 ) -> None:
     """Rank the labels that are most likely wrong, and write a page on which to keep, correct or drop each."""
-    files, roots = [*(predictions or ()), *(more_predictions or ())], options.read_processing(config).roots()
+    files, roots = [*(predictions or ()), *(more_predictions or ())], options.data_roots(config)
     with showing_progress(not quiet) as on_progress:
         workers = ocr_data.Workers(num_workers, on_progress=on_progress)
         result = ocr_data.audit(view, files, split=split, top=top, review=review, roots=roots, workers=workers)

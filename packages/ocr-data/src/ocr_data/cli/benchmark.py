@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+import ocr_data
 from ocr_data.cli import options
 from ocr_data.cli.output import print_figures, print_json, print_line
 from ocr_schema.progress import showing_progress
@@ -20,12 +21,9 @@ def olmocr_bench(
     as_json: options.Json = False,
 ) -> None:
     """Run olmOCR-bench's tests on candidates, with no browser, and average its groups as it does."""
-    from ocr_data.scoring.olmocr_bench import score_olmocr_bench
-    from ocr_data.units.workers import Workers
-
     with showing_progress() as on_progress:
-        workers = Workers(num_workers, on_progress=on_progress)
-        scores = [score_olmocr_bench(data, folder, workers=workers) for folder in predictions]
+        workers = ocr_data.Workers(num_workers, on_progress=on_progress)
+        scores = [ocr_data.score_olmocr_bench(data, folder, workers=workers) for folder in predictions]
     if as_json:
         print_json(scores if len(scores) > 1 else scores[0])
         return

@@ -53,8 +53,7 @@ def build_view(
     if dry_run and as_json:
         return print_json(estimate)
     if dry_run:
-        _print_rows(estimate.row_counts)
-        _print_shares(estimate.mixture)
+        _print_rows(estimate.row_counts, estimate.mixture)
         print_counts(dropped=estimate.rejects, deselected=estimate.deselected)
         _print_modes(estimate)
         return print_line(
@@ -66,8 +65,7 @@ def build_view(
         summary = {"path": result.view.root, "split_counts": manifest.split_counts}
         details = manifest.model_dump(exclude={"splits", "reject_files"})
         return print_json(summary | details | {"units": result.units, "reused_units": result.reused_units})
-    _print_rows(manifest.row_counts)
-    _print_shares(manifest.mixture.parts if manifest.mixture else ())
+    _print_rows(manifest.row_counts, manifest.mixture.parts if manifest.mixture else ())
     print_counts(dropped=manifest.rejects, deselected=manifest.deselected, noted=manifest.repairs)
     if manifest.rejects:
         print_line(f"The dropped rows are listed in {result.view.root / 'rejects'}.")
@@ -76,7 +74,7 @@ def build_view(
     )
 
 
-def _print_rows(counts: Sequence["RowCount"]) -> None:
+def _print_rows(counts: Sequence["RowCount"], mixture: Sequence["MixturePart"]) -> None:
     rows = {(count.task, count.source_name, count.split): count.rows for count in counts}
     parts = dict.fromkeys((count.task, count.source_name) for count in counts)
     lines = [[*part, *(rows.get((*part, split), 0) for split in ocr_schema.SPLITS)] for part in parts]
@@ -84,6 +82,12 @@ def _print_rows(counts: Sequence["RowCount"]) -> None:
     if len(lines) > 1:
         lines.append(["all", "", *totals])
     print_table(["task", "source", *ocr_schema.SPLITS], lines)
+    places = sum(part.drawn for part in mixture)
+    shares = [
+        [part.name, part.rows, part.drawn, part.weight, part.drawn / places, part.drawn / max(1, part.rows)]
+        for part in mixture
+    ]
+    print_table(["mixture", "train rows", "in an epoch", "weight", "share", "passes"], shares)
 
 
 def _print_modes(estimate: "ViewEstimate") -> None:
@@ -92,12 +96,3 @@ def _print_modes(estimate: "ViewEstimate") -> None:
     sizes = estimate.disk_bytes_by_mode
     lines = [[mode, decimal(size), loader_work.get(mode, "Opens its crop")] for mode, size in sizes.items()]
     print_table(["image mode", "disk", "for each row, the loader"], lines)
-
-
-def _print_shares(parts: Sequence["MixturePart"]) -> None:
-    places = sum(part.drawn for part in parts)
-    lines = [
-        [part.name, part.rows, part.drawn, part.weight, part.drawn / places, part.drawn / max(1, part.rows)]
-        for part in parts
-    ]
-    print_table(["mixture", "train rows", "in an epoch", "weight", "share", "passes"], lines)

@@ -23,7 +23,7 @@ def validate_canonical(
     as_json: options.Json = False,
 ) -> None:
     """Check a source's schemas, ids, references, boxes and files."""
-    roots = options.data_roots(options.read_processing(config), canonical_root)
+    roots = options.data_roots(config, canonical_root)
     with showing_progress() as on_progress:
         workers = ocr_data.Workers(num_workers, on_progress=on_progress)
         findings = ocr_data.validate_canonical(source, task=task, roots=roots, workers=workers)
@@ -51,21 +51,21 @@ def validate_view(
             image_root=image_assets_dir,
             max_aspect_ratio=max_aspect_ratio,
             allow_split_documents=allow_split_documents,
-            roots=options.read_processing(config).roots(),
+            roots=options.data_roots(config),
             workers=ocr_data.Workers(num_workers, on_progress=on_progress),
         )
     _conclude(findings, as_json)
 
 
 def reward_smoke_test(
-    view: Annotated[str, typer.Option(help="A view's folder, views/<name>, or its name.")],
+    view: options.ViewFlag,
     limit: Annotated[int, typer.Option(min=0, help="Rows to try, shared among the tasks; 0 for all.")] = 100,
     model: Annotated[Path | None, typer.Option(help="Pass answers through this model folder's tokenizer.")] = None,
     config: options.Processing = None,
     as_json: options.Json = False,
 ) -> None:
     """Check that labels score 1, damaged answers less, empty ones 0, and that no reward hack pays."""
-    result = ocr_data.smoke_test_rewards(view, limit=limit, model=model, roots=options.read_processing(config).roots())
+    result = ocr_data.smoke_test_rewards(view, limit=limit, model=model, roots=options.data_roots(config))
     if not as_json:
         answers = dict.fromkeys(answer for scores in result.tasks.values() for answer in scores.means)
         rows = [[answer, *(scores.means.get(answer, "") for scores in result.tasks.values())] for answer in answers]

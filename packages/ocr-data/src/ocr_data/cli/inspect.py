@@ -31,7 +31,7 @@ def preview(
     as_json: options.Json = False,
 ) -> None:
     """Write one offline page of counts, plots, rejects, suspicious labels and samples."""
-    roots = options.read_processing(config).roots()
+    roots = options.data_roots(config)
     result = ocr_data.write_preview(subject, output=output, samples=samples, seed=seed, augment=augment, roots=roots)
     if as_json:
         return print_json(result)
@@ -53,7 +53,7 @@ def trace(
     """Follow a view row back to its record, box, page and source file."""
     if not (row_id := row_id or flagged_id):
         raise typer.BadParameter("give the id of a row or a record.", param_hint="ID")
-    roots = options.data_roots(options.read_processing(config), canonical_root)
+    roots = options.data_roots(config, canonical_root)
     result = ocr_data.trace(row_id, view=view, roots=replace(roots, view_root=view_root or roots.view_root))
     if as_json:
         return print_json(result)
@@ -77,7 +77,7 @@ def export_view(
     as_json: options.Json = False,
 ) -> None:
     """Write a view as the `messages` and `images` records that ms-swift and LLaMA-Factory read."""
-    roots = options.read_processing(config).roots()
+    roots = options.data_roots(config)
     with showing_progress(not quiet) as on_progress:
         result = ocr_data.write_messages(view, destination, trainer=trainer.value, roots=roots, on_progress=on_progress)
     if as_json:

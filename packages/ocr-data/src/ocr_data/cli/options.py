@@ -18,6 +18,7 @@ class Executor(StrEnum):
 
 
 ViewName = Annotated[str, typer.Argument(metavar="VIEW", help="A view's folder, views/<name>, or its name.")]
+ViewFlag = Annotated[str, typer.Option(help="A view's folder, views/<name>, or its name.")]
 Processing = Annotated[Path | None, typer.Option("--config", help="A YAML file of roots and worker counts.")]
 CanonicalRoot = Annotated[Path | None, typer.Option(help="The store, if not canonical/ under OCR_DATA_ROOT.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON for a program to read.")]
@@ -36,6 +37,6 @@ def read_processing(path: Path | None) -> "ProcessingConfig":
     return load_config(ProcessingConfig, path) if path else ProcessingConfig()
 
 
-def data_roots(processing: "ProcessingConfig", canonical_root: Path | None = None) -> "DataRoots":
-    roots = processing.roots()
+def data_roots(config: Path | None, canonical_root: Path | None = None) -> "DataRoots":
+    roots = read_processing(config).roots()
     return replace(roots, canonical_root=canonical_root.absolute()) if canonical_root else roots

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+import ocr_data
 from ocr_data.cli import options
 from ocr_data.cli.output import print_figures, print_json, print_line
 from ocr_schema.progress import showing_progress
@@ -19,7 +20,7 @@ logger = logging.getLogger(__name__)
 
 
 def score_predictions(
-    view: Annotated[str, typer.Option(help="A view's folder, views/<name>, or its name.")],
+    view: options.ViewFlag,
     predictions: Annotated[
         list[Path],
         typer.Option(
@@ -48,10 +49,6 @@ def score_predictions(
     as_json: options.Json = False,
 ) -> None:
     """Score any tool's predictions, compare them with a baseline, and write a report of the worst cases."""
-    from ocr_data.scoring.score import compare_predictions
-    from ocr_data.scoring.score import score_predictions as score
-    from ocr_data.units.workers import Workers
-
     if len(predictions) > 1 and (output or report):
         raise typer.BadParameter("Each of several gets its files beside it.", param_hint="--output and --report")
     with showing_progress() as on_progress:
@@ -60,13 +57,13 @@ def score_predictions(
             "split": split,
             "worst": worst,
             "folding": _folding(fold or (), replace or ()),
-            "roots": options.read_processing(config).roots(),
-            "workers": Workers(num_workers, on_progress=on_progress),
+            "roots": options.data_roots(config),
+            "workers": ocr_data.Workers(num_workers, on_progress=on_progress),
         }
         if len(predictions) > 1:
-            scorings = compare_predictions(view, predictions, **shared)
+            scorings = ocr_data.compare_predictions(view, predictions, **shared)
         else:
-            scorings = {"": score(view, predictions[0], output=output, report=report, **shared)}
+            scorings = {"": ocr_data.score_predictions(view, predictions[0], output=output, report=report, **shared)}
     first, *others = scorings.values()
     if as_json:
         print_json(scorings if others else first)

@@ -18,7 +18,7 @@ def status(
     canonical_root: options.CanonicalRoot = None, config: options.Processing = None, as_json: options.Json = False
 ) -> None:
     """List sources and views with their sizes, and say which views are stale."""
-    found = ocr_data.read_status(roots=options.data_roots(options.read_processing(config), canonical_root))
+    found = ocr_data.read_status(roots=options.data_roots(config, canonical_root))
     if as_json:
         print_json(found)
     else:
@@ -53,7 +53,7 @@ def sync(
     as_json: options.Json = False,
 ) -> None:
     """Copy a view with just its images, verified by hash. Running it again resumes it."""
-    roots = options.read_processing(config).roots()
+    roots = options.data_roots(config)
     with showing_progress(progress) as on_progress:
         result = ocr_data.sync_view(view, destination, num_threads=num_workers, roots=roots, on_progress=on_progress)
     if as_json:
@@ -74,7 +74,7 @@ def gc(
     as_json: options.Json = False,
 ) -> None:
     """Find the stored crops and embedded images that nothing uses."""
-    roots = options.data_roots(options.read_processing(config), canonical_root)
+    roots = options.data_roots(config, canonical_root)
     garbage = ocr_data.collect_garbage(delete=delete, forget_missing=forget_missing, roots=roots)
     if as_json:
         return print_json(garbage)
