@@ -74,13 +74,11 @@ class Staging:
             receipt = kind.model_validate_json((self.work / "receipts" / f"{unit}.json").read_bytes())
         except (FileNotFoundError, ValidationError):
             return None
-        return receipt if receipt.key == key and all(map(self._is_whole, receipt.files.values())) else None
+        is_whole = all(file.is_at(self.current_path(file)) for file in receipt.files.values())
+        return receipt if receipt.key == key and is_whole else None
 
     def forget_receipts(self) -> None:
         shutil.rmtree(self.work / "receipts", ignore_errors=True)
-
-    def _is_whole(self, file: StoredFile) -> bool:
-        return file.is_at(self.staged_path(file)) or file.is_at(self.root / file.path)
 
 
 class RejectsTable:

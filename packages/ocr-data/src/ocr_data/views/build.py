@@ -71,12 +71,8 @@ def build_view(
         files = [file for receipt in receipts for file in receipt.files.values()]
         if config.task_mixture:
             selections = {unit.name: unit.selection for unit in plan.units}
-            shards = [
-                (file, selections[one.unit])
-                for one in receipts
-                for file in one.files.values()
-                if file.path.startswith("train/")
-            ]
+            selection_of = {file: selections[receipt.unit] for receipt in receipts for file in receipt.files.values()}
+            shards = [(file, selection_of[file]) for file in manifest.splits.get("train", ())]
             mixture = write_order(config.task_mixture, shards, staging)
             fingerprint = ids.fingerprint([manifest.fingerprint, mixture.order.sha256, mixture.contiguous])
             manifest = manifest.model_copy(update={"mixture": mixture, "fingerprint": fingerprint})
@@ -111,7 +107,6 @@ def _run_units(plan: ViewPlan, staging: Staging, *, recut: bool) -> tuple[list[V
     finished = _finished_units(plan, keys, staging)
     receipts = list(finished.values())
     jobs = [(replace(unit, recut=recut), keys[unit.name], staging) for unit in plan.units if unit.name not in finished]
-    num_reused = len(receipts)
     disk = plan.store.canonical_root if crops else staging.root
     free_bytes, warned = shutil.disk_usage(disk).free, False
     for done, receipt in enumerate(map_units(plan.workers, build_unit, jobs, total=len(jobs), step="build"), 1):
@@ -124,13 +119,14 @@ def _run_units(plan: ViewPlan, staging: Staging, *, recut: bool) -> tuple[list[V
             logger.warning(
                 "At this rate the build needs %s, and %s had %s.", decimal(needed), disk, decimal(free_bytes)
             )
-    return sorted(receipts, key=lambda receipt: receipt.unit), num_reused
+    return sorted(receipts, key=lambda receipt: receipt.unit), len(finished)
 
 
 def _finished_units(plan: ViewPlan, keys: dict[str, str], staging: Staging) -> dict[str, ViewReceipt]:
-    found = [(unit, own, staging) for unit in plan.units if (own := finished_receipt(unit, keys[unit.name], staging))]
-    receipts = [receipt for _, receipt, _ in found]
-    if earlier := [job for job in found if job[1].drawing_version < DRAWING_VERSION]:
+    found = [(unit, finished_receipt(unit, keys[unit.name], staging)) for unit in plan.units]
+    receipts = [receipt for _, receipt in found if receipt]
+    earlier = [(unit, own, staging) for unit, own in found if own and own.drawing_version < DRAWING_VERSION]
+    if earlier:
         receipts += map_units(plan.workers, renewed_receipt, earlier, total=len(earlier), step="compare pages")
     return {receipt.unit: receipt for receipt in receipts if receipt.drawing_version == DRAWING_VERSION}
 

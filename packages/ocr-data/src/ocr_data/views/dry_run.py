@@ -45,18 +45,17 @@ class ViewEstimate:
     """The CPU time that `page_reference` costs a loader, in that trial. It is 0 if no page could be read."""
 
 
-class _UnitEstimate(NamedTuple):
+@dataclass
+class _UnitEstimate:
     source_name: str
-    row_counts: list[RowCount]
-    rejects: dict[str, int]
-    deselected: dict[str, int]
-    crops_to_cut: int
-    pixels_to_cut: int
-    text_bytes: int
-    pages: int
-    images: int
-    stored_bytes: int
-    mixture_rows: Counter[Kind]
+    tally: Tally
+    crops_to_cut: int = 0
+    pixels_to_cut: int = 0
+    text_bytes: int = 0
+    pages: int = 0
+    images: int = 0
+    stored_bytes: int = 0
+    mixture_rows: Counter[Kind] = field(default_factory=Counter)
 
 
 class _Trial(NamedTuple):
@@ -73,7 +72,7 @@ def estimate_view(config: ViewConfig, *, workers: Workers | None = None) -> View
             name: _trial_cut([unit for unit in plan.units if unit.selection.source_name == name])
             for name in {unit.source_name for unit in units if unit.images}
         }
-    row_counts = merge_row_counts([unit.row_counts for unit in units])
+    row_counts = merge_row_counts([unit.tally.row_counts(unit.source_name) for unit in units])
     pictured = [(unit, trials[unit.source_name]) for unit in units if unit.images]
     text, images = sum(unit.text_bytes for unit in units), sum(unit.images for unit in units)
     new_crops = sum(round(unit.pixels_to_cut * trial.bytes_per_pixel) for unit, trial in pictured)
@@ -86,8 +85,8 @@ def estimate_view(config: ViewConfig, *, workers: Workers | None = None) -> View
     estimate = ViewEstimate(
         row_counts=row_counts,
         mixture=mixture_parts(config.task_mixture, mixture_rows) if config.task_mixture and row_counts else (),
-        rejects=add_up([unit.rejects for unit in units]),
-        deselected=add_up([unit.deselected for unit in units]),
+        rejects=add_up([unit.tally.rejects.counts for unit in units]),
+        deselected=add_up([unit.tally.deselected for unit in units]),
         crops_to_cut=0 if config.image_mode == "page_reference" else sum(unit.crops_to_cut for unit in units),
         disk_bytes=by_mode["source_reference" if config.image_mode == "referenced" else config.image_mode],
         disk_bytes_by_mode=by_mode,
@@ -99,40 +98,33 @@ def estimate_view(config: ViewConfig, *, workers: Workers | None = None) -> View
 
 
 def _estimate_unit(mixture: TaskMixture | None, unit: ViewUnit) -> _UnitEstimate:
-    with PageDecoder() as decoder:
-        return _count_rows(mixture, unit, decoder)
-
-
-def _count_rows(mixture: TaskMixture | None, unit: ViewUnit, decoder: PageDecoder) -> _UnitEstimate:
     tally, trained = Tally(RejectsTable(None)), []
-    crops = pixels = text_bytes = pages = images = stored_bytes = 0
-    for image, rows in rows_by_page(unit.selection, unit.roots, unit.recipe, tally):
-        stored = unit.store.page(image, str(rows[0].asset_id), decoder) if image else None
-        pages += bool(image)
-        for row in rows:
-            crop = stored.find(row.cut) if stored and row.cut else None
-            try:
-                tally.keep(with_crop(row, unit.recipe, is_blank=bool(crop and crop.is_blank)))
-            except DroppedRowError as error:
-                tally.drop(row.record_id, image, error)
-                continue
-            if mixture and row.split == "train":
-                trained.append((row.task, row.record_id))
-            text_bytes += _ROW_BYTES + len(row.target.truth)
-            images += bool(row.size)
-            if row.size and not crop:
-                crops += 1
-                pixels += row.size[0] * row.size[1]
-            elif crop:
-                stored_bytes += crop.size_bytes
-    counts = unit.row_counts(tally)
-    name = unit.selection.source_name
-    mixed = Counter[Kind]()
+    estimate = _UnitEstimate(unit.selection.source_name, tally)
+    with PageDecoder() as decoder:
+        for image, rows in rows_by_page(unit.selection, unit.roots, unit.recipe, tally):
+            stored = unit.store.page(image, str(rows[0].asset_id), decoder) if image else None
+            estimate.pages += bool(image)
+            for row in rows:
+                crop = stored.find(row.cut) if stored and row.cut else None
+                try:
+                    tally.keep(with_crop(row, unit.recipe, is_blank=bool(crop and crop.is_blank)))
+                except DroppedRowError as error:
+                    tally.drop(row.record_id, image, error)
+                    continue
+                if mixture and row.split == "train":
+                    trained.append((row.task, row.record_id))
+                estimate.text_bytes += _ROW_BYTES + len(row.target.truth)
+                estimate.images += bool(row.size)
+                if crop:
+                    estimate.stored_bytes += crop.size_bytes
+                elif row.size:
+                    estimate.crops_to_cut += 1
+                    estimate.pixels_to_cut += math.prod(row.size)
     if mixture:
         table = pl.DataFrame(trained, {"task": pl.String, "record_id": pl.String}, orient="row")
-        mixed.update({kind: len(own) for kind, own in positions_by_kind(mixture, table, unit.selection).items()})
-    sizes = crops, pixels, text_bytes, pages, images, stored_bytes
-    return _UnitEstimate(name, counts, tally.rejects.counts, tally.deselected, *sizes, mixed)
+        for kind, positions in positions_by_kind(mixture, table, unit.selection).items():
+            estimate.mixture_rows[kind] = len(positions)
+    return estimate
 
 
 def _trial_cut(units: list[ViewUnit]) -> _Trial:

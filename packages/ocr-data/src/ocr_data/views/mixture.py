@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from fnmatch import fnmatchcase
 
@@ -85,18 +85,21 @@ def mixture_parts(mixture: TaskMixture, counts: Mapping[Kind, int]) -> tuple[Mix
 
 def write_order(mixture: TaskMixture, shards: Iterable[tuple[StoredFile, Selection]], staging: Staging) -> Mixture:
     """Stage the order of one epoch. Every stretch of it has about the right shares."""
-    found, start = list[tuple[Kind, Positions]](), 0
+    counts, start = Counter[Kind](), 0
+    by_part_and_task: dict[str | None, dict[str, list[Positions]]] = defaultdict(dict)
     for shard, selection in shards:
         with reading_shard(staging.current_path(shard)) as scanned:
             rows = scanned.select("task", record_id="canonical_record_id").collect()
-        found += [(kind, start + own) for kind, own in positions_by_kind(mixture, rows, selection).items()]
+        for (name, task), positions in positions_by_kind(mixture, rows, selection).items():
+            counts[name, task] += len(positions)
+            by_part_and_task[_part_of(mixture, name)].setdefault(task, []).append(start + positions)
         start += shard.rows
-    counts = Counter[Kind]()
-    for kind, own in found:
-        counts[kind] += len(own)
     parts, random = mixture_parts(mixture, counts), np.random.default_rng(mixture.seed)
-    positions = _by_part_and_task(mixture, found)
-    runs = [_draw(positions[part.name], part.drawn, mixture, random) for part in parts if part.drawn]
+    runs = []
+    for part in parts:
+        if part.drawn:
+            by_task = [np.concatenate(pieces) for pieces in by_part_and_task[part.name].values()]
+            runs.append(_draw(by_task, part.drawn, mixture, random))
     moments = np.concatenate([(np.arange(len(own)) + random.random(len(own))) / len(own) for own in runs])
     order = np.concatenate(runs)[np.argsort(moments, kind="stable")].ravel()
     written = staging.new_file()
@@ -117,16 +120,6 @@ def _num_runs(rows: int, mixture: TaskMixture) -> int:
     """A last short run is left out where no row may repeat, and filled up where every row must be seen."""
     run = mixture.contiguous or 1
     return rows // run if mixture.stop == "first_exhausted" else math.ceil(rows / run)
-
-
-def _by_part_and_task(mixture: TaskMixture, kinds: list[tuple[Kind, Positions]]) -> dict[str | None, list[Positions]]:
-    found: dict[tuple[str | None, str], list[Positions]] = {}
-    for (name, task), positions in kinds:
-        found.setdefault((_part_of(mixture, name), task), []).append(positions)
-    by_part: dict[str | None, list[Positions]] = {}
-    for (pattern, _), pieces in found.items():
-        by_part.setdefault(pattern, []).append(np.concatenate(pieces))
-    return by_part
 
 
 def _draw(by_task: list[Positions], places: int, mixture: TaskMixture, random: np.random.Generator) -> Positions:

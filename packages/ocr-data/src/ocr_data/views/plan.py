@@ -19,7 +19,7 @@ from ocr_data.views.selection.records import Selection, applies_to, select_parts
 from ocr_data.views.selection.sampling import apply_sample
 from ocr_data.views.writing.unit import ViewUnit
 from ocr_schema import ConfigError, Source, StoreError, ViewConfig
-from ocr_schema.configs import REST, did_you_mean
+from ocr_schema.configs import REST, TaskMixture, did_you_mean
 from ocr_schema.manifests import RowCount
 from ocr_schema.source import source_in_use
 
@@ -59,7 +59,7 @@ def planned(config: ViewConfig, workers: Workers | None) -> Iterator[ViewPlan]:
             selection for source in sources.values() for selection in select_parts(source, config, tuple(recipe.tasks))
         ]
         if config.task_mixture:
-            _check_mixture_early(config, selections)
+            _check_mixture_early(config.task_mixture, selections)
         if config.score_file:
             selections = with_mean_scores(selections, config.score_file, workers)
         if config.scores:
@@ -110,13 +110,10 @@ def source_names(config: ViewConfig, canonical_root: Path) -> list[str]:
     return [name for name in present if any(applies_to(rule, name) for rule in config.include)]
 
 
-def _check_mixture_early(config: ViewConfig, selections: list[Selection]) -> None:
+def _check_mixture_early(mixture: TaskMixture, selections: list[Selection]) -> None:
     """Refuse a misspelt weight before hours of cutting. Filters may still empty a part."""
-    assert config.task_mixture is not None
-    is_by_task = config.task_mixture.by == "task"
-    names = {name for own in selections for name in (own.tasks if is_by_task else [own.source_name])}
-    groups = config.task_mixture.groups
-    check_patterns_match(config.task_mixture, {*groups, REST} if groups else names)
+    names = {name for own in selections for name in (own.tasks if mixture.by == "task" else [own.source_name])}
+    check_patterns_match(mixture, {*mixture.groups, REST} if mixture.groups else names)
 
 
 def _check_source(source: Source, config: ViewConfig) -> None:

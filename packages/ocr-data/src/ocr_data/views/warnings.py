@@ -37,8 +37,8 @@ def _warn_of_splits(config: ViewConfig, plan: ViewPlan, manifest: ViewManifest) 
             dict.fromkeys(unit.selection.source_name for unit in plan.units if unit.selection.held_out_as)
         )
         logger.warning("%s is a benchmark, so it is all in test. To train on it, set train_on_benchmarks.", names)
-    for split in ("train", "val") if None in held_out else ():
-        if policy.ratios[split] and split not in manifest.splits:
+    for split in ("train", "val"):
+        if None in held_out and policy.ratios[split] and split not in manifest.splits:
             remedy = "Set `upstream: false`" if policy.upstream else f"Raise {split}_ratio"
             logger.warning("No %s fell into %s. %s if you need it.", policy.level, split, remedy)
 

@@ -7,7 +7,6 @@ import polars as pl
 from numpy.typing import NDArray
 
 from ocr_data.canonical.part import STORED_LABEL, SUBJECT, Part
-from ocr_schema.tasks import CROP_TRANSCRIPTS
 
 MIN_SHINGLES = 20
 """A shorter text, such as a heading, is on many different pages."""
@@ -24,13 +23,12 @@ _MULTIPLIERS = ((np.arange(1, SIGNATURE_LENGTH + 1, dtype=np.uint64) * _ODD) ** 
 
 def page_keys(part: Part) -> pl.LazyFrame:
     """Return each page of the part as `subject`, with what identifies its `image`, and all of its `words`."""
-    crops = pl.concat([part.scan(task) for task in CROP_TRANSCRIPTS])
     whole = pl.concat([part.scan(task) for task in ("page", "question")])
     # The same question without an image is the same row, whatever was answered.
     reply = pl.when(pl.col("page_id").is_not_null()).then(STORED_LABEL)
     texts = pl.concat(
         [
-            crops.sort("region_id").select(SUBJECT, text=STORED_LABEL),
+            part.transcripts().sort("region_id").select(SUBJECT, text=STORED_LABEL),
             whole.select(SUBJECT, text=pl.concat_str("question", reply, separator=" ", ignore_nulls=True)),
         ]
     )

@@ -23,6 +23,7 @@ from ocr_data.views.selection.records import Selection
 from ocr_rewards.formats import FormatError, Frame, Page
 from ocr_schema import Task
 from ocr_schema.images import Cut, PageImage, Size, breaks_the_processor
+from ocr_schema.manifests import RowCount
 from ocr_schema.vocabulary import CONTINUES_FLAG
 
 
@@ -60,6 +61,12 @@ class Tally:
     def drop(self, record_id: str, image: PageImage | None, why: DroppedRowError | FormatError) -> None:
         name = image and Path(image.path).name
         self.rejects.add(why.reason, {"canonical_record_id": record_id, "image": name, "detail": str(why)})
+
+    def row_counts(self, source_name: str) -> list[RowCount]:
+        return [
+            RowCount(task=task, source_name=source_name, split=split, rows=rows)
+            for (task, split), rows in self.rows.items()
+        ]
 
 
 class _Record(Struct, frozen=True, gc=False):

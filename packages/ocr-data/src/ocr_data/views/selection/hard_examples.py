@@ -36,22 +36,16 @@ def apply_scores(
     keep_answers: bool,
 ) -> list[Selection]:
     pairs = _read_pairs(scores, chat_tokens, keep_answers)
-    by_part = _by_part(pairs, selections, Selection.records, workers)
-    scored = [replace(selection, scored=own) for selection, own in by_part]
-    if selections and not any(selection.scored for selection in scored):
-        raise ConfigError(f"scores.file: {scores.file} scores no record of this view. Include the scored view's rows.")
-    return scored
+    by_part = _by_part(pairs, selections, Selection.records, workers, f"scores.file: {scores.file}")
+    return [replace(selection, scored=own) for selection, own in by_part]
 
 
 def with_mean_scores(selections: list[Selection], file: Path, workers: Workers) -> list[Selection]:
     with _scored_file(file, "score_file") as answers:
         means = answers.filter(_IS_SCORED).group_by("canonical_record_id").agg(pl.col("score").mean().round(9))
         scores = dict(means.collect().iter_rows())
-    by_part = _by_part(scores, selections, Selection.all_records, workers)
-    scored = [replace(selection, mean_scores=own) for selection, own in by_part]
-    if selections and not any(selection.mean_scores for selection in scored):
-        raise ConfigError(f"score_file: {file} scores no record of this view. Include the scored view's rows.")
-    return scored
+    by_part = _by_part(scores, selections, Selection.all_records, workers, f"score_file: {file}")
+    return [replace(selection, mean_scores=own) for selection, own in by_part]
 
 
 def scores_digest(path: Path, key: str = "scores.file") -> str:
@@ -63,12 +57,14 @@ def scores_digest(path: Path, key: str = "scores.file") -> str:
 
 
 def _by_part(
-    by_record: Mapping[str, _Value], selections: list[Selection], records: _Records, workers: Workers
+    by_record: Mapping[str, _Value], selections: list[Selection], records: _Records, workers: Workers, setting: str
 ) -> Iterator[tuple[Selection, dict[str, _Value]]]:
-    """Yield each part with the values of its own records."""
+    """Pair each part with the values of its own records."""
     record_ids = map_units(workers, partial(_record_ids, records), selections, total=len(selections), step="scores")
-    for selection, ids in zip(selections, record_ids, strict=True):
-        yield selection, {id_: by_record[id_] for id_ in ids if id_ in by_record}
+    values = [{id_: by_record[id_] for id_ in ids if id_ in by_record} for ids in record_ids]
+    if selections and not any(values):
+        raise ConfigError(f"{setting} scores no record of this view. Include the scored view's rows.")
+    return zip(selections, values, strict=True)
 
 
 def _record_ids(records: _Records, selection: Selection) -> list[str]:
@@ -108,7 +104,7 @@ def _extremes(answers: pl.LazyFrame, chat_tokens: Sequence[str], keep_answers: b
     """Return each record's number of answers, its highest and lowest score, and the answers that got them."""
     score, text = pl.col("score"), pl.col("prediction")
     answers = answers.filter(_IS_SCORED)
-    is_fit = pl.lit(True) | score.is_null()
+    is_fit = _IS_SCORED
     if keep_answers:
         answers = answers.filter(~text.str.contains_any([*MEDIA_TOKENS, *chat_tokens]))
         # Preferring an answer that was cut off would teach the model to stop there.

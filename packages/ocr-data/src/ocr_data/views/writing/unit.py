@@ -44,12 +44,6 @@ class ViewUnit:
     def name(self) -> str:
         return f"{self.selection.source_name}-{self.selection.part}"
 
-    def row_counts(self, tally: Tally) -> list[RowCount]:
-        return [
-            RowCount(task=task, source_name=self.selection.source_name, split=split, rows=rows)
-            for (task, split), rows in tally.rows.items()
-        ]
-
 
 def finished_receipt(unit: ViewUnit, key: str, staging: Staging) -> ViewReceipt | None:
     """Return the receipt of an earlier run, unless an image that failed then has changed or moved since."""
@@ -103,7 +97,7 @@ def build_unit(job: tuple[ViewUnit, str, Staging]) -> ViewReceipt:
         files=files | {shard.path: shard for writer in writers.values() for shard in writer.finish()},
         rejects=rejects.counts,
         repairs=tally.repairs,
-        row_counts=unit.row_counts(tally),
+        row_counts=tally.row_counts(source_name),
         deselected=tally.deselected,
         image_bytes=image_bytes,
         failed_images=list(failed.values()),
