@@ -121,8 +121,9 @@ def _checked(values: object, place: str) -> _Line:
             f"{place} has an answer, and `error` is {values['error']}. That column says why a request failed. "
             "If yours holds a measure, rename it."
         )
-    if absent := [key for key in ("id", *(() if values.get("error") else ("prediction",))) if key not in values]:
-        raise DataError(f"{place} has no `{absent[0]}`, only: {', '.join(values)[:200]}. Rename the one that holds it.")
+    for key in ["id"] if values.get("error") else ["id", "prediction"]:
+        if key not in values:
+            raise DataError(f"{place} has no `{key}`, only: {', '.join(values)[:200]}. Rename the one that holds it.")
     try:
         return _Line.model_validate(values)
     except ValidationError as error:

@@ -75,14 +75,8 @@ class AuditIndex:
         for number, place, case, finding in rows:
             reasons, fit = finding
             label = folded(case.label) if finding.is_misfit and case.task != "layout" else None
-            values = (
-                number,
-                max(reasons.values(), default=0),
-                fit,
-                label,
-                msgspec.msgpack.encode((place, case, reasons)),
-            )
-            self._database.execute("INSERT INTO rows VALUES (?, ?, ?, ?, ?)", values)
+            suspicion, packed = max(reasons.values(), default=0), msgspec.msgpack.encode((place, case, reasons))
+            self._database.execute("INSERT INTO rows VALUES (?, ?, ?, ?, ?)", (number, suspicion, fit, label, packed))
             self._database.executemany(
                 "INSERT INTO shingles VALUES (?, ?)", ((own, number) for own in _shingles(label or ""))
             )

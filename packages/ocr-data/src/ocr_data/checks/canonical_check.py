@@ -1,7 +1,7 @@
 """Validate a source in the canonical store, one part at a time."""
 
 import os
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import polars as pl
@@ -24,13 +24,6 @@ _ID_COLUMNS = {
     "polygons": "region_id",
     "assets": "asset_id",
 }
-
-
-@dataclass(frozen=True)
-class _Part:
-    canonical_root: Path
-    roots: dict[str, Path]
-    files: dict[str, StoredFile]
 
 
 def validate_canonical(
@@ -56,12 +49,10 @@ def validate_canonical(
 def _check_source(findings: Findings, source: Source, task: str | None, workers: Workers) -> None:
     manifest, root = source.manifest, source.canonical_root
     skipped = set(TASKS) - {task} if task else set()
-    parts = [
-        _Part(root, source.roots, {table: file for table, file in files.items() if table not in skipped})
-        for files in manifest.parts.values()
-    ]
+    parts = [{table: file for table, file in own.items() if table not in skipped} for own in manifest.parts.values()]
+    check = partial(_check_part, root, source.roots)
     document_ids = [pl.Series(dtype=pl.String)]
-    for found, ids in map_units(workers, _check_part, parts, total=len(parts), step=f"check {manifest.source_name}"):
+    for found, ids in map_units(workers, check, parts, total=len(parts), step=f"check {manifest.source_name}"):
         findings.merge(found)
         document_ids.append(ids.unique())
     everything = pl.concat(document_ids)
@@ -71,45 +62,38 @@ def _check_source(findings: Findings, source: Source, task: str | None, workers:
     check_for_strays(findings, root, table_folders(manifest.source_name).values(), files)
 
 
-def _check_part(part: _Part) -> tuple[Findings, pl.Series]:
+def _check_part(store: Path, roots: dict[str, Path], files: dict[str, StoredFile]) -> tuple[Findings, pl.Series]:
     findings = Findings()
     readable = [
-        check_stored_file(findings, part.canonical_root, file, tables.canonical_schema(table), _REMEDY)
-        for table, file in part.files.items()
+        check_stored_file(findings, store, file, tables.canonical_schema(table), _REMEDY)
+        for table, file in files.items()
         if table != "rejects"
     ]
-    if rejects := part.files.get("rejects"):
-        check_stored_file(findings, part.canonical_root, rejects, None, _REMEDY)
+    if rejects := files.get("rejects"):
+        check_stored_file(findings, store, rejects, None, _REMEDY)
     if not all(readable):
         return findings, pl.Series(dtype=pl.String)
-    frames = {}
-    for table in (*_ID_COLUMNS, *TASKS):
+    frames = {table: pl.DataFrame(tables.canonical_schema(table).empty_table()) for table in (*_ID_COLUMNS, *TASKS)}
+    paths = {table: store / files[table].path for table in frames if table in files}
+    for table, file in paths.items():
         try:
-            frames[table] = _read(part, table)
+            frames[table] = pl.read_parquet(file, glob=False, hive_partitioning=False)
         except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
-            findings.add("unreadable_file", f"{part.canonical_root / part.files[table].path}: {error}", _REMEDY)
+            findings.add("unreadable_file", f"{file}: {error}", _REMEDY)
             return findings, pl.Series(dtype=pl.String)
-    for table, frame in frames.items():
-        if table not in part.files:
-            continue
-        findings.rows += frame.height
+    for table, file in paths.items():
+        findings.rows += frames[table].height
         id_column = _ID_COLUMNS.get(table, "record_id")
         for kind, bad_rows in _faults(table, id_column, frames).items():
             for bad_id in bad_rows[id_column]:
-                findings.add(kind, f"{part.canonical_root / part.files[table].path}: {bad_id}", _REMEDY)
+                findings.add(kind, f"{file}: {bad_id}", _REMEDY)
     for root, path, size_bytes in frames["assets"].select("root", "path", "size_bytes").unique().iter_rows():
-        _check_page_file(findings, f"{part.roots.get(root, root)}/{path}", size_bytes)
+        _check_page_file(findings, f"{roots.get(root, root)}/{path}", size_bytes)
     for root, path, *facts in frames["assets"].select("root", *PageImage._fields).iter_rows():
-        image = PageImage(f"{part.roots.get(root, root)}/{path}", *facts)
+        image = PageImage(f"{roots.get(root, root)}/{path}", *facts)
         if needs_new_export(image):
             findings.add("needs_new_export", f"{image.path} is not of the shape that a viewer shows", _EXPORT_AGAIN)
     return findings, frames["documents"]["document_id"]
-
-
-def _read(part: _Part, table: str) -> pl.DataFrame:
-    if table not in part.files:
-        return pl.DataFrame(tables.canonical_schema(table).empty_table())
-    return pl.read_parquet(part.canonical_root / part.files[table].path, glob=False, hive_partitioning=False)
 
 
 def _faults(table: str, id_column: str, frames: dict[str, pl.DataFrame]) -> dict[str, pl.DataFrame]:

@@ -64,7 +64,8 @@ def score_olmocr_bench(data: Path, predictions: Path, *, workers: Workers | None
         for test, passed in verdicts:
             by_group[test.group].append(passed)
             by_type[test.values["type"]].append(passed)
-            failed += [] if passed else [test.id]
+            if not passed:
+                failed.append(test.id)
     groups, random = _rates(by_group), np.random.default_rng(0)
     # To resample passes and failures is to draw from a binomial.
     drawn = [random.binomial(one.tests, one.score, _RESAMPLES) / one.tests for one in groups.values()]
@@ -130,8 +131,10 @@ def _with_answers(tests: dict[tuple[str, int], list[_Test]], folder: Path) -> li
     for (pdf, page), own in tests.items():
         stem = os.path.splitext(pdf)[0]  # noqa: PTH122
         # Anywhere in the name, as the official scorer has it.
-        pages.append(([path for path in files[stem] if f"_pg{page}_" in path.name], own))
-        missing += [] if pages[-1][0] else [f"{stem}_pg{page}_repeat1.md"]
+        answers = [path for path in files[stem] if f"_pg{page}_" in path.name]
+        pages.append((answers, own))
+        if not answers:
+            missing.append(f"{stem}_pg{page}_repeat1.md")
     if missing:
         raise DataError(
             f"{folder} has no answer for {len(missing):,} of {len(pages):,} pages, such as {missing[0]}. "

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ocr_data.html.page import write_page
 from ocr_data.scoring.cases import Section
 from ocr_data.scoring.result import Scoring, figure_of, figure_tables
-from ocr_rewards.evaluation import Difference, ErrorRates, Score, confusion_table
+from ocr_rewards.evaluation import confusion_table
 
 
 class _Point(NamedTuple):
@@ -26,21 +26,10 @@ class _Plot(NamedTuple):
     ticks: tuple[float, float, float]
 
 
-class _Summary(NamedTuple):
-    """What the page opens with, for one choice in its menus."""
-
-    selection: tuple[str, str]
-    """A task and a source. An empty name stands for all."""
-    score: Score | None
-    change: Difference | None
-    rates: ErrorRates | None
-    plot: _Plot | None
-
-
 def write_report(
     scoring: Scoring, files: Sequence[Path], sections: Mapping[str, Section], warnings: Sequence[str]
 ) -> None:
-    selections = product(["", *scoring.tasks], ["", *scoring.sources])
+    selections = product(["", *scoring.tasks], ["", *scoring.sources])  # as in the menus, where "" stands for all
     unscored = {"Rows without a prediction": scoring.missing_ids, "Ids that are not in the view": scoring.unknown_ids}
     write_page(
         scoring.report_file,
@@ -49,22 +38,13 @@ def write_report(
         filters={"task": list(scoring.tasks), "source": list(scoring.sources)},
         scoring=scoring,
         files=[f"{file.absolute().parent.name}/{file.name}" for file in files],
-        summaries=[_summary(scoring, task, source) for task, source in selections],
+        plots={selection: _plot(scoring, *selection) for selection in selections},
+        figure_of=figure_of,
         warnings=warnings,
         unscored={what: ids for what, ids in unscored.items() if ids},
         tables=figure_tables(scoring),
         confusions=confusion_table(scoring.confusions),
         sections=sections,
-    )
-
-
-def _summary(scoring: Scoring, task: str, source: str) -> _Summary:
-    return _Summary(
-        (task, source),
-        score=figure_of(scoring.breakdown, task, source),
-        change=figure_of(scoring.comparison, task, source),
-        rates=figure_of(scoring.error_rates, task, source),
-        plot=_plot(scoring, task, source),
     )
 
 
