@@ -236,3 +236,15 @@ def test_answers_that_were_all_cut_off_are_not_blamed_on_the_view(root):
     file.write_text(json.dumps({"id": root.rows()["id"][0], "prediction": "a", "finish_reason": "length"}))
     with pytest.raises(ocr_data.DataError, match="each failed or was cut off"):
         ocr_data.audit("v", [file], review=root.path / "r.html")
+
+
+def test_a_composed_page_is_decided_through_its_layout_when_both_are_flagged(root):
+    root.add("a", [root.block("a whole page")])
+    root.export()
+    root.build(include=[{"tasks": ["layout", "page"]}], target_serialization={"page": "page_markdown_v1"})
+    lines = [json.dumps({"id": row_id, "prediction": "nothing like it"}) for row_id in root.rows()["id"]]
+    (answers := root.path / "a.jsonl").write_text("\n".join(lines))
+    audit(root, [answers])
+    cards = (root.path / "review.html").read_text().split("data-row='")[1:]
+    record_ids = [json.loads(card.split("'")[0])["line"]["record_id"] for card in cards]
+    assert record_ids == root.table("layout")["record_id"].to_list() * 2

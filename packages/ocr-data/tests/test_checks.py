@@ -171,3 +171,15 @@ def test_the_smoke_test_finds_a_tokenizer_that_changes_labels(source):
     result = source.run("reward-smoke-test", "--view", "v", "--model", source.path, "--json")
     assert result.returncode == 1
     assert "comes back as 'year" in json.loads(result.stdout)["problems"]["tokenizer_changes_label"]["examples"][0]
+
+
+def test_the_smoke_test_shows_what_a_tokenizer_adds_to_a_label(root):
+    tokenizers = pytest.importorskip("tokenizers")
+    root.add("a", [root.block("word")])
+    root.export()
+    root.build(stage="rlvr")
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel({"?": 0, "word": 1}, "?"))
+    tokenizer.decoder = tokenizers.decoders.Replace("word", "words")
+    tokenizer.save(str(root.path / "tokenizer.json"))
+    problem = ocr_data.smoke_test_rewards("v", model=root.path).findings.problems["tokenizer_changes_label"]
+    assert problem.examples[0].endswith("'' comes back as 's'")

@@ -169,3 +169,25 @@ def test_a_file_damaged_at_the_same_size_is_named(source):
         source.build("other")
     source.export(overwrite=True)
     assert ocr_data.validate_canonical(workers=INLINE).ok
+
+
+@pytest.mark.parametrize("command", ["preview", "audit", "export-view"])
+def test_a_shard_with_damaged_rows_is_named_by_each_reader(source, tmp_path, command):
+    shard = source.build().view.files("train")[0]
+    content = shard.read_bytes()
+    shard.write_bytes(content[:4] + b"\xff" * 100 + content[104:])
+    readers = {
+        "preview": lambda: ocr_data.write_preview("v", output=tmp_path / "v.html"),
+        "audit": lambda: ocr_data.audit("v", review=tmp_path / "v.html", workers=INLINE),
+        "export-view": lambda: ocr_data.write_messages("v", tmp_path / "messages"),
+    }
+    with pytest.raises(StoreError, match=f"{shard.name} is damaged"):
+        readers[command]()
+
+
+@pytest.mark.parametrize("mode", ["embedded", "source_reference"])
+def test_sync_names_a_missing_shard(source, tmp_path, mode):
+    shard = source.build(mode=mode).view.files("train")[0]
+    shard.unlink()
+    with pytest.raises(StoreError, match=f"{shard.name} is missing. Build the view again"):
+        ocr_data.sync_view("v", tmp_path / "copy")

@@ -92,6 +92,13 @@ def test_an_object_that_does_not_match_its_hash_is_refused(view, bucket, tmp_pat
     assert not (tmp_path / "node/manifest.json").exists()
 
 
+def test_a_missing_shard_is_named(view, bucket, tmp_path):
+    ocr_data.sync_view("v", "s3://views/lacking")
+    bucket.delete_object(Bucket="views", Key=keys_under(bucket, "lacking/train")[0])
+    with pytest.raises(StoreError, match=r"\.parquet is missing"):
+        ocr_data.sync_view("s3://views/lacking", tmp_path / "node")
+
+
 def test_a_wrong_key_bucket_or_prefix_is_explained(root, view, bucket, monkeypatch):
     assert "There is no view at" in root.run("sync", "s3://views/nothing", root.path / "copy").stderr
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")

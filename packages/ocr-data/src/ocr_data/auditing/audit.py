@@ -17,7 +17,7 @@ from ocr_data.auditing.review import REASONS, reviewed_records, write_review
 from ocr_data.errors import DataError
 from ocr_data.predictions import predictions_file, warn_of_other_inputs
 from ocr_data.units.workers import Workers, map_units
-from ocr_data.views.folders import check_shards_are_whole, locked_view, open_shard
+from ocr_data.views.folders import check_shards_are_whole, locked_view, open_shard, shard_paths
 from ocr_data.views.rows.recipe import CHECKS_REWARD
 from ocr_rewards import MAX_CHARACTERS
 from ocr_rewards.evaluation import canonical_form
@@ -100,7 +100,7 @@ def _audit(
     view: View, split: str | None, files: dict[str, Path], index: AuditIndex, top: int, review: Path, workers: Workers
 ) -> Audit:
     check_shards_are_whole(view)
-    shards = view.files(split) if split else [view.root / file.path for file in view.manifest.shards]
+    shards = view.files(split) if split else shard_paths(view)
     given = {}
     for reader, (name, file) in enumerate(files.items()):
         warn_of_other_inputs(file, view.manifest.fingerprint)
@@ -116,7 +116,8 @@ def _audit(
             else:
                 yield number, place, row, answers
 
-    waiting, total = rows(reviewed_records(view)), sum(view.manifest.split_counts[one] for one in _splits(view, split))
+    total = view.manifest.split_counts[split] if split else sum(view.manifest.split_counts.values())
+    waiting = rows(reviewed_records(view))
     units = iter(lambda: list(islice(waiting, _ROWS_PER_UNIT)), [])
     for suspicious in map_units(workers, _examine_unit, units, total=math.ceil(total / _ROWS_PER_UNIT), step="audit"):
         index.add_rows(suspicious)
@@ -128,17 +129,13 @@ def _audit(
         if not split and given[name] > answered[name]:
             logger.warning("%s answers %s ids that are not in the view.", file, f"{given[name] - answered[name]:,}")
     index.link_misplaced_labels()
-    worst = [row._replace(reasons=_in_order(row.reasons)) for row in index.worst(top)]
+    worst = list(index.worst(top))
     write_review(review, view, worst)
     examined = total - passed_over.total()
     counts = index.count_hard_images(), index.count_suspects()
     return Audit(
         view.manifest.name, examined, dict(passed_over), dict(answered), *counts, tuple(map(_suspect, worst)), review
     )
-
-
-def _splits(view: View, split: str | None) -> list[str]:
-    return [split] if split else list(view.manifest.splits)
 
 
 def _by_reader(predictions: Sequence[str | Path]) -> dict[str, Path]:
@@ -183,11 +180,8 @@ def _examine_unit(rows: list[_AnsweredRow]) -> list[tuple[int, RowLocation, Case
     ]
 
 
-def _in_order(reasons: dict[str, float]) -> dict[str, float]:
-    return {name: reasons[name] for name in REASONS if name in reasons}
-
-
 def _suspect(row: FlaggedRow) -> Suspect:
-    place, case, reasons, other_id = row
-    about = place.id, place.record_id, case.task, case.source_name, round(max(reasons.values()), 4)
-    return Suspect(*about, next(iter(reasons)), tuple(reasons), other_id, case.label, case.answers)
+    place, case, strengths, other_id = row
+    about = place.id, place.record_id, case.task, case.source_name, round(max(strengths.values()), 4)
+    reasons = tuple(name for name in REASONS if name in strengths)
+    return Suspect(*about, reasons[0], reasons, other_id, case.label, case.answers)

@@ -14,8 +14,9 @@ from ocr_data.html.difference import differences
 from ocr_data.html.page import write_page
 from ocr_data.html.pictures import embed
 from ocr_data.inspect.excerpts import view_image
+from ocr_data.views.folders import sources_of
 from ocr_rewards.formats.layout import scan_layout
-from ocr_schema import Source, View
+from ocr_schema import View
 
 REASONS = {
     "swapped": "This row and another have each other's labels.",
@@ -47,7 +48,7 @@ def reviewed_records(view: View) -> set[str]:
 
 
 def write_review(path: Path, view: View, rows: Sequence[FlaggedRow]) -> None:
-    stored = dict(_stored_records(view, rows))
+    stored = _stored_records(view, rows) if rows else {}
     in_file_order = sorted(rows, key=lambda row: (row.place.shard, row.place.row_group))
     cards = {row.place: _card(row, view, stored, len(rows)) for row in in_file_order}
     write_page(
@@ -63,39 +64,40 @@ def write_review(path: Path, view: View, rows: Sequence[FlaggedRow]) -> None:
 
 
 def _parts(view: View) -> Iterator[Part]:
-    """A copy that `sync` made has no store."""
-    present = Source.names(view.canonical_root) if view.canonical_root else []
-    for name in view.manifest.sources:
-        if view.canonical_root and name in present:
-            yield from parts_of(Source.open(view.canonical_root, name))
+    for source in sources_of(view).values():
+        yield from parts_of(source)
 
 
-def _stored_records(view: View, rows: Sequence[FlaggedRow]) -> Iterator[tuple[str, _Stored]]:
+def _record_ids(row: FlaggedRow) -> list[str]:
+    """A page that the view composed has no record but its layout's."""
+    own = row.place.record_id
+    return [own, own.replace("page", "layout", 1)] if own.startswith("page:") else [own]
+
+
+def _stored_records(view: View, rows: Sequence[FlaggedRow]) -> dict[str, _Stored]:
     """A decision is about the store's label, of which the view holds one model's spelling."""
-    wanted = {row.place.record_id: row.place.record_id for row in rows}
-    # A page that the view composed has no record but its layout's.
-    wanted = {own.replace("page", "layout", 1): own for own in wanted if own.startswith("page:")} | wanted
+    wanted = {record_id for row in rows for record_id in _record_ids(row)}
     tasks = sorted({record_id.partition(":")[0] for record_id in wanted})
-    for part in _parts(view) if rows else ():
+    stored = {}
+    for part in _parts(view):
         records = pl.concat([part.scan(task) for task in tasks]).filter(pl.col("record_id").is_in(list(wanted)))
         files = part.scan("assets").select("path", image_asset_id="asset_id")
-        for record in records.join(files, on="image_asset_id", how="left").sort("task").collect().to_dicts():
-            own = _Stored(record["record_id"], reviewed_label(record), record["path"] and PurePath(record["path"]).name)
-            yield record["record_id"], own
-            if wanted[record["record_id"]] != record["record_id"]:
-                yield wanted[record["record_id"]], own  # a stored page comes after it, and wins
+        for record in records.join(files, on="image_asset_id", how="left").collect().to_dicts():
+            image = record["path"] and PurePath(record["path"]).name
+            stored[record["record_id"]] = _Stored(record["record_id"], reviewed_label(record), image)
+    return stored
 
 
 def _card(row: FlaggedRow, view: View, stored: dict[str, _Stored], num_cards: int) -> dict[str, Any]:
     place, case = row.place, row.case
-    record = stored.get(place.record_id) or _Stored(place.record_id, case.label, None)
+    found = (stored[record_id] for record_id in _record_ids(row) if record_id in stored)
+    record = next(found, _Stored(place.record_id, case.label, None))
     can_correct = not record.record_id.startswith("layout:")
     label = record.label_before if can_correct else case.label
     open_image = partial(view_image, Path(place.shard), place.row_group, place.position, view.images)
     return {
         "row": row,
-        "reasons": [REASONS[name] for name in row.reasons],
-        "id": place.id,
+        "reasons": [sentence for name, sentence in REASONS.items() if name in row.reasons],
         "picture": embed(open_image, one_of=num_cards),
         "boxes": scan_layout(case.label)[0] if case.task == "layout" else (),
         "label": label,

@@ -1,6 +1,7 @@
 """Prove before a run that a view's rewards rank answers as they should."""
 
 import logging
+import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ import numpy as np
 import polars as pl
 
 from ocr_data.checks.findings import Findings
-from ocr_data.views.folders import check_shards_are_whole, locked_view, reading_shard
+from ocr_data.views.folders import check_shards_are_whole, locked_view, reading_shard, shard_paths
 from ocr_rewards import Reward, RewardError
 from ocr_rewards.probes import probe
 from ocr_schema import ConfigError, DataRoots, View
@@ -86,9 +87,7 @@ def _score_row(findings: Findings, row: _RewardRow, round_trip: Callable[[str], 
 
 
 def _first_difference(label: str, decoded: str) -> str:
-    at = next(
-        (at for at, (ours, theirs) in enumerate(zip(label, decoded, strict=False)) if ours != theirs), len(decoded)
-    )
+    at = len(os.path.commonprefix([label, decoded]))  # noqa: RUF071 (they are no paths)
     return f"{label[at : at + 30]!a} comes back as {decoded[at : at + 30]!a}"
 
 
@@ -99,7 +98,10 @@ def _summarise(findings: Findings, task: str, rows: list[dict[str, float]]) -> T
     for name in (name for name in names if name != "label"):
         # Not every row has every answer, so each is compared on its own rows.
         pairs = [(row[name], _should_beat(name, row)) for row in rows if name in row and "label" in row]
-        if not pairs or (worse := fmean(pair[0] for pair in pairs)) < (better := fmean(pair[1] for pair in pairs)):
+        if not pairs:
+            continue
+        worse, better = map(fmean, zip(*pairs, strict=True))
+        if worse < better:
             continue
         if name == "honest":
             findings.add("damage_is_free", f"{task}: answers with typos score as high as the labels", _WRONG_REWARD)
@@ -128,7 +130,7 @@ def _spread_rows(view: View, limit: int) -> Iterator[_RewardRow]:
     truth = pl.col("reward_model").struct.field("ground_truth") if has_truth else pl.col("label")
     reward = pl.col("extra_info").struct.field("reward_profile").fill_null("")
     passed = dict.fromkeys(totals, 0)
-    for path in (path for split in view.manifest.splits for path in view.files(split)):
+    for path in shard_paths(view):
         chosen = []
         with reading_shard(path) as shard:
             for task, size in shard.group_by("task").len().sort("task").collect().iter_rows():

@@ -18,9 +18,9 @@ from ocr_data.canonical.part import parts_of
 from ocr_data.checks.findings import Findings, check_for_strays, check_stored_file
 from ocr_data.errors import SampleError, UnreadableImageError
 from ocr_data.units.workers import Workers, map_units
-from ocr_data.views.folders import locked_view, reading_shard
+from ocr_data.views.folders import locked_view, reading_shard, shard_paths, sources_of
 from ocr_rewards import Reward, RewardError
-from ocr_schema import SPLITS, DataRoots, Source, StoreError, View, ids, load_profile, tables
+from ocr_schema import SPLITS, DataRoots, StoreError, View, ids, load_profile, tables
 from ocr_schema.images import MAX_ASPECT_RATIO, ImageFinder, PageCut, RowImage, breaks_the_processor, open_image
 from ocr_schema.manifests import StoredFile
 from ocr_schema.profiles import IMAGE_PLACEHOLDER, MEDIA_TOKENS
@@ -99,13 +99,13 @@ def validate_view(
 
 def _redrawn_files(view: View) -> Iterator[str]:
     """Find the pages that an earlier release drew wrongly for this view, such as a form without its values."""
-    if "drawing" in view.manifest.codecs or not (store := view.canonical_root):
+    if "drawing" in view.manifest.codecs or not view.canonical_root:
         return
     used = set[str]()
-    for file in view.manifest.shards:
-        with suppress(StoreError), reading_shard(view.root / file.path) as shard:  # a damaged one is a finding
+    for path in shard_paths(view):
+        with suppress(StoreError), reading_shard(path) as shard:  # a damaged one is a finding
             used.update(shard.select(pl.col("canonical_image_asset_id").unique()).collect().to_series())
-    for source in (Source.open(store, name) for name in Source.names(store) if name in view.manifest.sources):
+    for source in sources_of(view).values():
         for part in parts_of(source):
             with suppress(StoreError, OSError):  # `validate-canonical` reports a damaged part
                 yield from part.redrawn_files(source.roots, used)
@@ -115,7 +115,9 @@ def _check_ids_are_unique(findings: Findings, hashes: list[tuple[Path, NDArray[n
     everything = np.concatenate([own for _, own in hashes])
     everything.sort()
     repeated = everything[1:][everything[1:] == everything[:-1]]
-    for path, own in hashes if len(repeated) else ():
+    if not len(repeated):
+        return
+    for path, own in hashes:
         rows = np.flatnonzero(np.isin(own, repeated))
         if len(rows):
             findings.add("duplicate_id", f"{path}, row {rows[0]}", _REMEDY, count=len(rows))
@@ -201,7 +203,8 @@ def _image_faults(row: dict[str, Any], shard: _Shard) -> Iterator[tuple[str, str
         if found.file is None or shard.opens_files:
             is_page = isinstance(found.source, PageCut)
             try:
-                if (real := found.open().size if is_page else _verified_size(found)) != size:
+                real = found.open().size if is_page else _verified_size(found)
+                if real != size:
                     yield "bad_image", f"{found.name} is {real[0]} x {real[1]}, not {size[0]} x {size[1]}"
             except SampleError as error:
                 kind = "missing_image" if isinstance(error, UnreadableImageError) else "bad_image"

@@ -8,6 +8,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from ocr_data.views.folders import sources_of
 from ocr_schema import Source, View
 
 _FILES_READ, _LINES_READ = 20, 2000
@@ -32,16 +33,14 @@ def drops_of_source(source: Source) -> list[Drop]:
 
 def drops_of_view(view: View) -> tuple[list[Drop], list[str]]:
     """Return the drops of the view's sources and then its own, and a note on each source that has changed or gone."""
-    manifest, store = view.manifest, view.canonical_root
-    present = Source.names(store) if store else []
+    manifest, sources = view.manifest, sources_of(view)
     drops, notes = [], []
     for name, fingerprint in manifest.sources.items():
-        if store is None or name not in present:
+        if name not in sources:
             notes.append(f"The source {name} is not here, so what its export dropped is not listed.")
             continue
-        source = Source.open(store, name)
-        drops += drops_of_source(source)
-        if source.manifest.fingerprint != fingerprint:
+        drops += drops_of_source(sources[name])
+        if sources[name].manifest.fingerprint != fingerprint:
             notes.append(f"The source {name} has changed since this view was built. Its latest export is listed.")
     drops += _drops(None, manifest.rejects, [view.root / file.path for file in manifest.reject_files])
     drops += [Drop(None, reason, count) for reason, count in manifest.deselected.items()]

@@ -1,11 +1,11 @@
 """A bounded sample of a view or a source: the work does not grow with its size."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from pathlib import Path
 from random import Random
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import polars as pl
@@ -13,7 +13,7 @@ from PIL import Image
 
 from ocr_data.canonical.part import STORED_LABEL, Part, parts_of
 from ocr_data.inspect.drops import Drop, drops_of_source, drops_of_view
-from ocr_data.views.folders import check_shards_are_whole, open_shard
+from ocr_data.views.folders import check_shards_are_whole, open_shard, shard_paths
 from ocr_data.views.rows.whole_pages import layout_regions
 from ocr_rewards.evaluation import canonical_form, checks_in, checks_of
 from ocr_rewards.formats import Frame, Parsed, built_in_formats, label_format
@@ -22,6 +22,7 @@ from ocr_schema.images import CropRule, Cut, ImageFinder, PageDecoder, PageImage
 
 _MAX_ROWS = 10_000
 _ROW_GROUPS, _PARTS = 32, 8
+_Item = TypeVar("_Item")
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ def excerpt_of_view(view: View, random: Random) -> Excerpt:
     # A shard holds one source, and is named after it. The longest name first, where one begins with another.
     names = sorted(manifest.sources, key=len, reverse=True)
     by_source: dict[str, list[Path]] = {}
-    for path in (view.root / file.path for file in manifest.shards):
+    for path in shard_paths(view):
         source_name = next(name for name in names if path.name.startswith(f"part-{name}-"))
         by_source.setdefault(source_name, []).append(path)
     share = max(1, _ROW_GROUPS // len(by_source))
@@ -73,28 +74,31 @@ def excerpt_of_view(view: View, random: Random) -> Excerpt:
 
 def excerpt_of_source(source: Source, random: Random) -> Excerpt:
     name, report, parts = source.manifest.source_name, source.manifest.report, list(parts_of(source))
-    chosen = random.sample(parts, min(_PARTS, len(parts)))
+    chosen = _at_most(_PARTS, parts, random)
     rows = [row for part in chosen for row in _source_rows(part, source.roots, _MAX_ROWS // len(chosen), random)]
     counts = {(task, name): {"records": size} for task, size in report.task_records.items() if size}
     return Excerpt(f"Source {name}", counts, rows, drops_of_source(source))
 
 
 def _row_groups(paths: list[Path], count: int, random: Random) -> list[tuple[Path, int]]:
-    paths = random.sample(paths, min(count, len(paths)))
-    groups = [(path, group) for path in paths for group in range(open_shard(path).num_row_groups)]
-    return random.sample(groups, min(count, len(groups)))
+    groups = []
+    for path in _at_most(count, paths, random):
+        with open_shard(path) as shard:
+            groups += [(path, group) for group in range(shard.num_row_groups)]
+    return _at_most(count, groups, random)
 
 
-def _positions(size: int, count: int, random: Random) -> list[int]:
-    return sorted(random.sample(range(size), min(count, size)))
+def _at_most(count: int, items: Sequence[_Item], random: Random) -> list[_Item]:
+    return random.sample(items, min(count, len(items)))
 
 
 def _view_rows(path: Path, group: int, images: ImageFinder, count: int, random: Random) -> Iterator[SampledRow]:
-    shard = open_shard(path)
-    columns = [name for name in shard.schema_arrow.names if name not in ("images", "messages")]
-    table = shard.read_row_group(group, columns)
-    positions = _positions(len(table), count, random)
-    for position, row in zip(positions, table.take(positions).to_pylist(), strict=True):
+    with open_shard(path) as shard:
+        columns = [name for name in shard.schema_arrow.names if name not in ("images", "messages")]
+        table = shard.read_row_group(group, columns)
+        positions = sorted(_at_most(count, range(len(table)), random))
+        rows = table.take(positions).to_pylist()
+    for position, row in zip(positions, rows, strict=True):
         size = next(((size["width"], size["height"]) for size in row["image_sizes"]), None)
         checks = checks_of(row)
         truth = None if checks else row.get("reward_model", {}).get("ground_truth")
@@ -113,7 +117,8 @@ def _view_rows(path: Path, group: int, images: ImageFinder, count: int, random: 
 
 @lru_cache(maxsize=1)
 def _images_of(path: Path, group: int) -> Any:
-    return open_shard(path).read_row_group(group, ["images"])["images"]
+    with open_shard(path) as shard:
+        return shard.read_row_group(group, ["images"])["images"]
 
 
 def view_image(path: Path, group: int, position: int, images: ImageFinder) -> Image.Image:
@@ -125,7 +130,7 @@ def _source_rows(part: Part, roots: dict[str, Path], count: int, random: Random)
     regions = part.shaped_regions().select("region_id", "bbox", "rotation", "outline", "corners")
     records = pl.concat([part.scan(task) for task in TASKS]).join(regions, on="region_id", how="left")
     table = records.with_columns(label=STORED_LABEL).sort("record_id").collect()
-    for record in table[_positions(len(table), count, random)].iter_rows(named=True):
+    for record in table[sorted(_at_most(count, range(len(table)), random))].iter_rows(named=True):
         target, label = record["target"], record["label"] or ""
         size = open_crop = None
         content = Parsed(label)

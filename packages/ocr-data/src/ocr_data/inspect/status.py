@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ocr_data.canonical.folders import source_names_in
-from ocr_data.views.folders import complete_interrupted_build, known_views
+from ocr_data.views.folders import known_views
 from ocr_data.views.origin import is_config_stale
 from ocr_schema import DataRoots, Source, StoreError, View
 
@@ -53,7 +53,6 @@ def read_status(*, roots: DataRoots | None = None) -> Status:
         except StoreError as error:
             status.errors.append(str(error))
     for folder in known_views(roots):
-        complete_interrupted_build(folder)
         try:
             if (folder / View.MANIFEST).exists():
                 status.views.append(_view_status(View.open(folder, roots=roots), roots))

@@ -9,7 +9,7 @@ import polars as pl
 from ocr_data.canonical.folders import source_names_in
 from ocr_data.canonical.part import Part, parts_of
 from ocr_data.errors import DataError
-from ocr_data.views.folders import known_views, locked_view, reading_shard
+from ocr_data.views.folders import known_views, locked_view, reading_shard, shard_paths
 from ocr_schema import TASKS, DataRoots, Source, View, ViewManifest, tables
 from ocr_schema.configs import did_you_mean
 
@@ -61,7 +61,7 @@ def _view_named(name: str, roots: DataRoots) -> Path:
 
 
 def _row_of(view: View, row_id: str) -> dict[str, Any]:
-    for path in (view.root / file.path for file in view.manifest.shards):
+    for path in shard_paths(view):
         with reading_shard(path) as shard:
             if (found := shard.select(pl.col("id").index_of(row_id)).collect().item()) is not None:
                 columns = "id", "task", "split", "label", "target_format", "source_name", "canonical_record_id"

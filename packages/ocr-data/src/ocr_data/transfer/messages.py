@@ -10,11 +10,9 @@ from tempfile import TemporaryFile
 from typing import IO, Any, Literal
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 
 from ocr_data.errors import DataError
-from ocr_data.views.folders import check_shards_are_whole, damaged_shard, locked_view
+from ocr_data.views.folders import check_shards_are_whole, locked_view, open_shard
 from ocr_schema import SPLITS, DataRoots, View
 from ocr_schema.disk import replacing, write_atomically
 from ocr_schema.images import RowImage
@@ -86,14 +84,17 @@ def _lines(
     paths = view.files(split)
     for done, path in enumerate(paths):
         on_progress(split, done, len(paths))
-        try:
-            for row in (row for batch in pq.ParquetFile(path).iter_batches(256) for row in batch.to_pylist()):
-                images = [str(_image_file(view.images.find(image), folder)) for image in row["images"]]
-                record = {"id": row["id"], **_turns(row, trainer), "images": images}
-                yield json.dumps(record, ensure_ascii=False).encode() + b"\n"
-        except pa.ArrowException as error:
-            raise damaged_shard(path, error) from None
+        for row in _rows_of(path):
+            images = [str(_image_file(view.images.find(image), folder)) for image in row["images"]]
+            record = {"id": row["id"], **_turns(row, trainer), "images": images}
+            yield json.dumps(record, ensure_ascii=False).encode() + b"\n"
     on_progress(split, len(paths), len(paths))
+
+
+def _rows_of(path: Path) -> Iterator[dict[str, Any]]:
+    with open_shard(path) as shard:
+        for batch in shard.iter_batches(256):
+            yield from batch.to_pylist()
 
 
 def _turns(row: dict[str, Any], trainer: Trainer) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, closing, contextmanager, nullcont
 from tempfile import SpooledTemporaryFile
 from typing import IO
 
-from ocr_data.transfer.storage import copy_verified
+from ocr_data.transfer.storage import copy_verified, missing
 from ocr_data.views.folders import VIEW_FOLDERS
 from ocr_schema.s3 import S3Prefix
 
@@ -18,7 +18,10 @@ class Bucket(S3Prefix):
     @contextmanager
     def open(self, name: str) -> Iterator[IO[bytes]]:
         with self.explained(name):
-            response = self.client.get_object(**self.at(name))
+            try:
+                response = self.client.get_object(**self.at(name))
+            except self.client.exceptions.NoSuchKey:
+                raise missing(self.describe(name)) from None
             with closing(response["Body"]) as body:
                 yield body
 

@@ -1,11 +1,10 @@
-"""The two ends of a copy. Every file is checked by its SHA-256 before it takes its name."""
+"""A folder as one end of a copy. Every file is checked by its SHA-256 before it takes its name."""
 
 import hashlib
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Protocol
+from typing import IO
 
 from ocr_data.units.publish import sole_writer
 from ocr_data.views.folders import VIEW_FOLDERS, view_staging
@@ -13,22 +12,8 @@ from ocr_schema import StoreError
 from ocr_schema.images import ImageFinder
 
 
-class Storage(Protocol):
-    def describe(self, name: str) -> str: ...
-
-    def sha256(self, name: str) -> str | None:
-        """Return None if there is no such file."""
-
-    def open(self, name: str) -> AbstractContextManager[IO[bytes]]: ...
-
-    def write(self, name: str, content: IO[bytes], sha256: str) -> None: ...
-
-    def remove(self, name: str) -> None: ...
-
-    def parts(self) -> list[str]:
-        """List the files in the folders of the splits, the rejects and the order."""
-
-    def locked(self) -> AbstractContextManager[None]: ...
+def missing(description: str) -> StoreError:
+    return StoreError(f"{description} is missing. Build the view again with --overwrite, then copy it.")
 
 
 def copy_verified(content: IO[bytes], target: IO[bytes], sha256: str, description: str) -> None:
@@ -60,7 +45,10 @@ class Folder:
             return None
 
     def open(self, name: str) -> AbstractContextManager[IO[bytes]]:
-        return self._path(name).open("rb")
+        try:
+            return self._path(name).open("rb")
+        except FileNotFoundError:
+            raise missing(self.describe(name)) from None
 
     def write(self, name: str, content: IO[bytes], sha256: str) -> None:
         unfinished = view_staging(self.root).new_file()
@@ -75,8 +63,6 @@ class Folder:
     def parts(self) -> list[str]:
         return [f"{folder}/{path.name}" for folder in VIEW_FOLDERS for path in (self.root / folder).glob("part-*")]
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        staging = view_staging(self.root)
-        with sole_writer(staging, busy_message=f"{self.root} is in use by a run or another command. Wait for that."):
-            yield
+    def locked(self) -> AbstractContextManager[None]:
+        busy = f"{self.root} is in use by a run or another command. Wait for that."
+        return sole_writer(view_staging(self.root), busy_message=busy)

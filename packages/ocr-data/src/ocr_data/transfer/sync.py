@@ -11,15 +11,17 @@ from tempfile import NamedTemporaryFile
 
 from ocr_data.errors import DataError
 from ocr_data.transfer.s3 import Bucket
-from ocr_data.transfer.storage import Folder, Storage, copy_verified
+from ocr_data.transfer.storage import Folder, copy_verified, missing
 from ocr_data.units.staging import is_our_part
-from ocr_data.views.folders import image_references, locked_view, page_checksums
+from ocr_data.views.folders import image_references, locked_view
 from ocr_schema import ConfigError, DataRoots, StoreError, View, ViewManifest
 from ocr_schema.images import PAGES
 from ocr_schema.manifests import REMEDY, StoredFile
 from ocr_schema.profiles import PROFILES_FILE
 from ocr_schema.stored import parse_stored
 from ocr_schema.vocabulary import ImageMode
+
+Storage = Folder | Bucket
 
 
 @dataclass
@@ -67,9 +69,8 @@ def sync_view(
                 result.count(was_copied)
         on_progress("images", len(shards), len(shards))
         files = [*shards, *manifest.reject_files, *([manifest.mixture.order] if manifest.mixture else [])]
-        for done, was_copied in enumerate(
-            threads.map(lambda file: _copy(origin, target, file.path, file.sha256), files), 1
-        ):
+        copies = threads.map(lambda file: _copy(origin, target, file.path, file.sha256), files)
+        for done, was_copied in enumerate(copies, 1):
             result.count(was_copied)
             on_progress("shards", done, len(files))
         _copy(origin, target, View.CONFIG)
@@ -141,13 +142,10 @@ def _references(storage: Storage, shard: StoredFile, mode: ImageMode) -> dict[st
     """Return the files that a shard needs, each with the hash that it must have, if that is known."""
     if mode == "embedded":
         return {}
-    if storage.sha256(shard.path) is None:
-        raise _missing(storage, shard.path)
     with NamedTemporaryFile() as local, storage.open(shard.path) as content:
         copy_verified(content, local, shard.sha256, storage.describe(shard.path))
         local.flush()
-        references: dict[str, str | None] = dict.fromkeys(image_references(Path(local.name), mode))
-        references |= page_checksums(Path(local.name)) if mode == "page_reference" else {}
+        references = dict(image_references(Path(local.name), mode).iter_rows())
     if outside := [name for name in references if name.startswith("/") or ".." in name.split("/")]:
         raise StoreError(f"{storage.describe(shard.path)} names {outside[0]}, outside its data root. Build it again.")
     return references
@@ -165,7 +163,7 @@ def _copy_image(origin: Storage, target: Storage, name: str, exported_sha256: st
 def _copy(origin: Storage, target: Storage, name: str, recorded_sha256: str | None = None) -> bool:
     """Tell whether the file had to be copied."""
     if (sha256 := recorded_sha256 or origin.sha256(name)) is None:
-        raise _missing(origin, name)
+        raise missing(origin.describe(name))
     if not sha256:
         raise StoreError(f"{origin.describe(name)} has no recorded hash. Upload the view with `ocr-data sync`.")
     if target.sha256(name) == sha256:
@@ -173,7 +171,3 @@ def _copy(origin: Storage, target: Storage, name: str, recorded_sha256: str | No
     with origin.open(name) as content:
         target.write(name, content, sha256)
     return True
-
-
-def _missing(storage: Storage, name: str) -> StoreError:
-    return StoreError(f"{storage.describe(name)} is missing. Build the view again with --overwrite, then copy it.")

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from ocr_data.units.publish import complete_if_interrupted
 from ocr_data.units.staging import Staging
 from ocr_data.views.crop_store import CropStore
-from ocr_schema import SPLITS, DataRoots, StoreError, View
+from ocr_schema import SPLITS, DataRoots, Source, StoreError, View
 from ocr_schema.view import view_places
 from ocr_schema.vocabulary import ImageMode
 
@@ -23,29 +23,39 @@ def view_staging(root: Path) -> Staging:
     return Staging(root, (root / View.LOCK).parent)
 
 
-def complete_interrupted_build(root: Path) -> None:
-    """Complete a build that crashed while it published."""
-    complete_if_interrupted(view_staging(root))
-
-
 @contextmanager
 def locked_view(view: str | Path, roots: DataRoots | None = None) -> Iterator[View]:
     """Open a view, and keep it from being rebuilt meanwhile."""
     for folder in view_places(view, roots):
-        complete_interrupted_build(folder)
+        complete_if_interrupted(view_staging(folder))
     with View.open(view, roots=roots).in_use():
         yield View.open(view, roots=roots)  # again, since it may have been rebuilt before the lock was ours
 
 
 def known_views(roots: DataRoots) -> list[Path]:
-    """List the folders under `views/` that hold a view, and those elsewhere that were built from this store."""
+    """List the views under `views/` and those built elsewhere from this store, completing any that crashed midway."""
     folders = set(CropStore(roots.canonical).registered_views())
     if roots.view_root or roots.dataset_root:
         for parent, children, files in os.walk(roots.views, followlinks=True):
             if View.CONFIG in files:
                 folders.add(Path(parent))
                 children.clear()
-    return sorted({folder.resolve() for folder in folders})
+    resolved = sorted({folder.resolve() for folder in folders})
+    for folder in resolved:
+        complete_if_interrupted(view_staging(folder))
+    return resolved
+
+
+def sources_of(view: View) -> dict[str, Source]:
+    """Return those of the view's sources that its store still holds. A copy that `sync` made has no store."""
+    if not (store := view.canonical_root):
+        return {}
+    present = Source.names(store)
+    return {name: Source.open(store, name) for name in view.manifest.sources if name in present}
+
+
+def shard_paths(view: View) -> list[Path]:
+    return [view.root / file.path for file in view.manifest.shards]
 
 
 def check_shards_are_whole(view: View) -> None:
@@ -55,15 +65,13 @@ def check_shards_are_whole(view: View) -> None:
             raise StoreError(f"{path} is missing or changed. Build the view again.")
 
 
-def damaged_shard(path: Path, error: BaseException) -> StoreError:
-    return StoreError(f"{path} is damaged ({error}). Build the view again, with --overwrite.")
-
-
-def open_shard(path: Path) -> pq.ParquetFile:
+@contextmanager
+def open_shard(path: Path) -> Iterator[pq.ParquetFile]:
     try:
-        return pq.ParquetFile(path)
-    except pa.ArrowException as error:
-        raise damaged_shard(path, error) from None
+        with pq.ParquetFile(path) as shard:
+            yield shard
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+        raise _damaged(path, error) from None
 
 
 @contextmanager
@@ -71,19 +79,20 @@ def reading_shard(path: Path) -> Iterator[pl.LazyFrame]:
     try:
         yield pl.scan_parquet(path, glob=False, hive_partitioning=False)
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
-        raise damaged_shard(path, error) from None
+        raise _damaged(path, error) from None
 
 
-def page_checksums(path: Path) -> dict[str, str]:
-    """Return the SHA-256 of each page that a shard cuts, where the export took one."""
+def _damaged(path: Path, error: BaseException) -> StoreError:
+    return StoreError(f"{path} is damaged ({error}). Build the view again, with --overwrite.")
+
+
+def image_references(path: Path, mode: ImageMode = "referenced") -> pl.DataFrame:
+    """Return the `name` of each crop or page that a shard uses, and its `sha256` where the export took one."""
+    image = pl.col("images").struct
+    if mode == "referenced":
+        name, sha256 = image.field("image"), pl.lit(None, pl.String)
+    else:
+        name, sha256 = image.field("page"), image.field("checksum").str.extract("^sha256:(.+)")
     with reading_shard(path) as shard:
-        pages = shard.select(pl.col("images").explode().struct.field("page", "checksum")).unique()
-        hashed = pages.select("page", pl.col("checksum").str.extract("^sha256:(.+)")).drop_nulls()
-        return dict(hashed.collect().iter_rows())
-
-
-def image_references(path: Path, mode: ImageMode = "referenced") -> pl.Series:
-    """Return the distinct crops or pages that a shard names."""
-    with reading_shard(path) as shard:
-        images = shard.select(pl.col("images").explode().struct.field("image" if mode == "referenced" else "page"))
-        return images.drop_nulls().unique().collect().to_series().sort()
+        named = shard.select(pl.col("images").explode()).select(name=name, sha256=sha256)
+        return named.drop_nulls("name").unique().sort("name", "sha256").collect()

@@ -15,13 +15,7 @@ from numpy.typing import NDArray
 from ocr_data.canonical.folders import embedded_images, source_names_in
 from ocr_data.canonical.part import parts_of
 from ocr_data.views.crop_store import CropStore
-from ocr_data.views.folders import (
-    check_shards_are_whole,
-    complete_interrupted_build,
-    image_references,
-    known_views,
-    view_staging,
-)
+from ocr_data.views.folders import check_shards_are_whole, image_references, known_views, shard_paths, view_staging
 from ocr_schema import BusyError, DataRoots, Source, StoreError, View
 from ocr_schema.source import source_in_use
 
@@ -53,7 +47,6 @@ def collect_garbage(
     with store.locked():
         unused = UnusedImages([], [], deleted=delete)
         for folder in known_views(roots):
-            complete_interrupted_build(folder)
             is_there = (folder / View.MANIFEST).exists() or view_staging(folder).work.exists()
             (unused.views if is_there else unused.missing_views).append(folder)
         for folder in unused.missing_views:
@@ -92,9 +85,10 @@ def _collect_embedded(canonical_root: Path, unused: UnusedImages) -> None:
     for folder in sorted(folders.parent.glob(folders.name)):
         name, used = folder.name.removeprefix("source="), set[str]()
         with suppress(BusyError), source_in_use(canonical_root, name):  # a running export keeps all of its own
-            for part in parts_of(Source.open(canonical_root, name)) if name in Source.names(canonical_root) else ():
-                paths = part.scan("assets").select("path").collect().to_series()
-                used.update(paths.str.split("/").list.last())
+            if name in Source.names(canonical_root):
+                for part in parts_of(Source.open(canonical_root, name)):
+                    paths = part.scan("assets").select("path").collect().to_series()
+                    used.update(paths.str.split("/").list.last())
             for path in folder.glob("??/*"):
                 if path.name in used or path.name in named_by_views:
                     unused.kept_files += 1
@@ -107,8 +101,8 @@ def _embedded_pages(folders: list[Path]) -> set[str]:
     names = set[str]()
     for view in (View.open(folder) for folder in folders if (folder / View.MANIFEST).exists()):
         if view.manifest.image_mode == "page_reference" and view.stale_sources():
-            for shard in view.manifest.shards:
-                names.update(image_references(view.root / shard.path, "page_reference").str.split("/").list.last())
+            for shard in shard_paths(view):
+                names.update(image_references(shard, "page_reference")["name"].str.split("/").list.last())
     return names
 
 
@@ -123,9 +117,8 @@ def _used_hashes(folders: list[Path]) -> NDArray[np.uint64]:
     """Return the sorted hashes of all references, ending with the largest number so that every search lands."""
     used = np.array([np.iinfo(np.uint64).max], np.uint64)
     for folder in folders:
-        used = np.unique(
-            np.concatenate([used, *(_hashes(image_references(path)) for path in _referencing_shards(folder))])
-        )
+        hashes = [_hashes(image_references(path)["name"]) for path in _referencing_shards(folder)]
+        used = np.unique(np.concatenate([used, *hashes]))
     return used
 
 
@@ -133,7 +126,7 @@ def _referencing_shards(folder: Path) -> Iterator[Path]:
     view = View.open(folder) if (folder / View.MANIFEST).exists() else None
     if view and view.manifest.image_mode == "referenced":
         check_shards_are_whole(view)  # or its crops would look unused
-        yield from (path for split in view.manifest.splits for path in view.files(split))
+        yield from shard_paths(view)
     for staged in view_staging(folder).work.glob("staged/*"):
         with suppress(pa.ArrowException):  # not all staged files are shards
             if not staged.suffix and pq.read_schema(staged).field("images").type.value_type.names == ["image"]:
