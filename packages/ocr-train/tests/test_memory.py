@@ -2,7 +2,6 @@
 
 import re
 import runpy
-from dataclasses import astuple
 from pathlib import Path
 
 import pytest
@@ -82,7 +81,7 @@ def test_the_arithmetic_is_near_the_bytes_that_torch_saves_for_backward(models, 
         return sum(storage.nbytes() for storage in saved.values())
 
     reader, tower, tokens = model.model.language_model, model.model.visual, 16
-    architecture = Architecture.of(config)
+    architecture = Architecture(config)
     patches = tokens * architecture.patches_per_token
     pixels = torch.zeros(patches, 6 * config.vision_config.patch_size**2, dtype=torch.bfloat16)
 
@@ -115,12 +114,12 @@ def test_weights_gradients_and_optimiser_are_the_bytes_of_a_real_step(tiny_model
         "optimiser": sum(state["exp_avg"].nbytes + state["exp_avg_sq"].nbytes for state in optimiser.state.values()),
     }
     run = make_run("sft", MODEL_PATH=str(tiny_model), NPUS_PER_NODE="4")
-    (stage,) = Estimator.of(run, load_model(run)[0], 64).stages(run)
+    (stage,) = Estimator(run, load_model(run)[0], 64).stages(run)
     assert {name: 4 * stage.parts[name] for name in real} == real
 
 
 def test_qwen3_vls_cache_for_its_own_longest_text_is_36_gib(models):
-    assert Architecture.of(models["Qwen3-VL-8B"].config).cache_bytes(262144) == 36 * GIB
+    assert Architecture(models["Qwen3-VL-8B"].config).cache_bytes(262144) == 36 * GIB
 
 
 @pytest.mark.parametrize(("device", "memory"), [("npu", "910b"), ("cuda", "h100")])
@@ -198,6 +197,6 @@ def test_the_flag_reaches_the_run():
 @pytest.mark.parametrize("family", ["idefics3", "qwen3.5", "paddleocr-vl", "glm-ocr", "lightonocr"])
 def test_other_makers_configs_give_every_size(family):
     pytest.importorskip("verl", reason="needs the cpu extra")
-    architecture = Architecture.of(family_named(family).tiny_model().config)
-    assert all([*astuple(architecture.text), *astuple(architecture.vision), architecture.cached_layers])
+    architecture = Architecture(family_named(family).tiny_model().config)
+    assert all([*vars(architecture.text).values(), *vars(architecture.vision).values(), architecture.cached_layers])
     assert architecture.patches_per_token > 1

@@ -96,7 +96,7 @@ def cache_of(config):
 
 def estimate(run):
     model = load_model(run.model_copy(update={"random_weights": True}))[0]
-    estimator = Estimator.of(run, model, DEVICE_GIB[run.device])
+    estimator = Estimator(run, model, DEVICE_GIB[run.device])
     return estimator, estimator.stages(run)[-1]
 
 

@@ -1,32 +1,20 @@
 """The sizes of a model's layers, and the bytes that a pass through them keeps in 16-bit precision."""
 
-from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 
-@dataclass(frozen=True)
 class Stack:
     """Transformer layers of one size: a language model, or a vision tower."""
 
-    layers: int
-    width: int
-    query_width: int
-    key_width: int
-    feed_forward_width: int
-
-    @classmethod
-    def of(cls, config: Any) -> Self:
-        width = _first(config, "embed_dim", "hidden_size", "width")
+    def __init__(self, config: Any) -> None:
+        self.layers = _first(config, "num_hidden_layers", "depth")
+        self.width = width = _first(config, "embed_dim", "hidden_size", "width")
         heads = _first(config, "num_attention_heads", "num_heads") or 1
         head_width = _first(config, "head_dim") or width // heads
+        self.query_width = heads * head_width
+        self.key_width = (_first(config, "num_key_value_heads") or heads) * head_width
         experts = _first(config, "moe_intermediate_size") * _first(config, "num_experts_per_tok")
-        return cls(
-            layers=_first(config, "num_hidden_layers", "depth"),
-            width=width,
-            query_width=heads * head_width,
-            key_width=(_first(config, "num_key_value_heads") or heads) * head_width,
-            feed_forward_width=experts or _first(config, "intermediate_size") or width * _first(config, "mlp_ratio"),
-        )
+        self.feed_forward_width = experts or _first(config, "intermediate_size") or width * _first(config, "mlp_ratio")
 
     @property
     def layer_bytes(self) -> int:
@@ -54,27 +42,16 @@ class Stack:
         return self.layers * rank * (attention + 3 * (self.width + self.feed_forward_width))
 
 
-@dataclass(frozen=True)
 class Architecture:
-    text: Stack
-    vision: Stack | None
-    vocabulary: int
-    patches_per_token: int
-    cached_layers: int
-    """The layers that have a KV cache. Those with linear attention have none."""
-
-    @classmethod
-    def of(cls, config: Any) -> Self:
+    def __init__(self, config: Any) -> None:
         text, vision = config.get_text_config(), getattr(config, "vision_config", None)
+        self.text = Stack(text)
+        self.vision = Stack(vision) if vision else None
+        self.vocabulary: int = text.vocab_size
         merge = _first(vision, "spatial_merge_size") or _first(config, "spatial_merge_size", "scale_factor") or 1
-        stack = Stack.of(text)
-        return cls(
-            text=stack,
-            vision=Stack.of(vision) if vision else None,
-            vocabulary=text.vocab_size,
-            patches_per_token=merge**2,
-            cached_layers=stack.layers - (getattr(text, "layer_types", None) or []).count("linear_attention"),
-        )
+        self.patches_per_token = merge**2
+        # A layer with linear attention has no KV cache.
+        self.cached_layers = self.text.layers - (getattr(text, "layer_types", None) or []).count("linear_attention")
 
     def cache_bytes(self, tokens: int) -> int:
         return tokens * self.cached_layers * 2 * self.text.key_width * 2

@@ -38,7 +38,7 @@ def check_memory(run: AnyRun, model: Model | None, longest_row_tokens: int | Non
     if model is None or model.parameters is None:
         yield unchecked("memory", "The devices' memory, until the model loads.")
         return
-    estimator = Estimator.of(run, model, memory.gib, longest_row_tokens)
+    estimator = Estimator(run, model, memory.gib, longest_row_tokens)
     stages = estimator.stages(run)
     if too_full := [stage for stage in stages if stage.excess]:
         yield error(

@@ -1,7 +1,6 @@
 """An estimate of what one device holds in each stage of a run."""
 
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ocr_train.checks.activations import Architecture
@@ -34,34 +33,20 @@ class Stage(NamedTuple):
         return max(self.needed - self.room, 0)
 
 
-@dataclass(frozen=True)
 class Estimator:
     """Holds what stays the same while other settings are tried."""
 
-    architecture: Architecture
-    parameters: int
-    vision_parameters: int
-    room: float
-    longest_row_tokens: int | None
-    largest_image_tokens: int
-    joins_rows: bool
-    fuses_logits: bool
-    vllm_sleeps: bool
-
-    @classmethod
-    def of(cls, run: AnyRun, model: Model, gib: float, longest_row_tokens: int | None = None) -> "Estimator":
+    def __init__(self, run: AnyRun, model: Model, gib: float, longest_row_tokens: int | None = None) -> None:
         verl = load_recipe(run.method, run.device, run.recipe).verl | run.overridden
-        return cls(
-            architecture=Architecture.of(model.config),
-            parameters=model.parameters or 0,
-            vision_parameters=model.vision_parameters,
-            room=gib * GIB,
-            longest_row_tokens=longest_row_tokens,
-            largest_image_tokens=_largest_image_tokens(model.processor),
-            joins_rows=removes_padding(run),
-            fuses_logits=bool(verl.get(f"{run.model_key}.use_fused_kernels")),
-            vllm_sleeps=bool(verl.get(_FREES_CACHE, True)),
-        )
+        self.architecture = Architecture(model.config)
+        self.parameters = model.parameters or 0
+        self.vision_parameters = model.vision_parameters
+        self.room = gib * GIB
+        self.longest_row_tokens = longest_row_tokens
+        self.largest_image_tokens = _largest_image_tokens(model.processor)
+        self.joins_rows = removes_padding(run)
+        self.fuses_logits = bool(verl.get(f"{run.model_key}.use_fused_kernels"))
+        self.vllm_sleeps = bool(verl.get(_FREES_CACHE, True))
 
     def stages(self, run: AnyRun) -> list[Stage]:
         state = self._state(run)
