@@ -104,8 +104,6 @@ def _compare(name: str, found: str | None, supported: str | None) -> Component:
 
 def _nvidia_gpus() -> list[list[str]]:
     """Return the name and the driver version of each GPU."""
-    if not shutil.which("nvidia-smi"):
-        return []
     command = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
     try:
         listing = subprocess.run(command, capture_output=True, text=True, timeout=60, check=True).stdout

@@ -28,7 +28,7 @@ def check_machine(run: AnyRun) -> Iterator[Finding]:
         yield warning("combination", f"{run.spell('jemalloc')} is on, but jemalloc is missing. Install libjemalloc2.")
     if conflict := resiliency_conflict():
         yield warning("combination", conflict)
-    problems = [*_logger_problems(run), *_attention_problems(run), *_package_problems(run), *_npu_problems(run)]
+    problems = [*_logger_problems(run), *_package_problems(run), *_npu_problems(run)]
     # Only on a machine that will train is this the set-up that counts.
     report = error if problems and diagnose(run.device).hardware else warning
     yield from (report("combination", problem) for problem in problems)
@@ -49,17 +49,14 @@ def _logger_problems(run: AnyRun) -> Iterator[str]:
         yield "W&B is online and has no key. Set WANDB_API_KEY or WANDB_MODE=offline, or run `wandb login`."
 
 
-def _attention_problems(run: AnyRun) -> Iterator[str]:
+def _package_problems(run: AnyRun) -> Iterator[str]:
+    if run.device == "cpu":
+        return
     if run.device == "cuda" and run.engine == "fsdp2" and removes_padding(run) and not find_spec("flash_attn"):
         yield (
             f"flash-attn is not installed. Use {run.spell('remove_padding', False)} to train without it, or build it: "
             f"uv pip install --no-build-isolation flash-attn=={SUPPORTED['cuda']['flash-attn']}"
         )
-
-
-def _package_problems(run: AnyRun) -> Iterator[str]:
-    if run.device == "cpu":
-        return
     if hidden := hidden_package():
         yield hidden
     overridden = run.overridden

@@ -22,10 +22,6 @@ def fetch_family(model: str | Path) -> Family:
     return family_at(model)
 
 
-def uses_own_code(model: str | Path, *, trust_remote_code: bool) -> bool:
-    return trust_remote_code and fetch_family(model).runs_own_code
-
-
 def hides_tie_flag(values: Mapping[str, Any]) -> bool:
     """transformers 4.57 saves the flag inside `text_config` alone. Version 5 and vLLM read only the root's."""
     text = values.get("text_config")
@@ -33,8 +29,8 @@ def hides_tie_flag(values: Mapping[str, Any]) -> bool:
 
 
 def load_config(model: str | Path, *, trust_remote_code: bool = False, **options: Any) -> Any:
-    trust = uses_own_code(model, trust_remote_code=trust_remote_code)
-    config = fetch_family(model).load_config(str(model), trust_remote_code=trust, **options)
+    family = fetch_family(model)
+    config = family.load_config(str(model), trust_remote_code=trust_remote_code and family.runs_own_code, **options)
     if hides_tie_flag(config_values(model)):
         config.tie_word_embeddings = True
     if hasattr(config, "vision_config") and type(config).__module__.startswith("transformers.models."):
@@ -45,8 +41,8 @@ def load_config(model: str | Path, *, trust_remote_code: bool = False, **options
 
 def load_processor(model: str | Path, *, trust_remote_code: bool = False) -> Any:
     """Return the processor with the model's config on it, or the tokenizer of a model that reads no images."""
-    trust = uses_own_code(model, trust_remote_code=trust_remote_code)
-    processor = fetch_family(model).load_processor(str(model), trust_remote_code=trust)
+    family = fetch_family(model)
+    processor = family.load_processor(str(model), trust_remote_code=trust_remote_code and family.runs_own_code)
     processor.config = load_config(model, trust_remote_code=trust_remote_code)
     return processor
 

@@ -1,10 +1,10 @@
 """Find a family by its name, or by a model's `config.json`."""
 
 import json
-from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -44,7 +44,8 @@ def family_named(name: str) -> Family:
 
 @cache
 def family_of(model_type: str | None, architecture: str | None = None) -> Family:
-    fitting = (one for one in _families() if model_type in one.model_types or architecture in one.architectures)
+    families = chain(BUILT_IN_FAMILIES.values(), map(_loaded, entry_points(group=FAMILY_ENTRY_POINTS)))
+    fitting = (one for one in families if model_type in one.model_types or architecture in one.architectures)
     return next(fitting, GENERIC)
 
 
@@ -73,11 +74,6 @@ def config_values(model: str | Path) -> dict[str, Any]:
             config = Path(str(try_to_load_from_cache(str(model), "config.json")))
         return dict(json.loads(config.read_bytes()))
     return {}
-
-
-def _families() -> Iterator[Family]:
-    yield from BUILT_IN_FAMILIES.values()
-    yield from map(_loaded, entry_points(group=FAMILY_ENTRY_POINTS))
 
 
 @cache

@@ -57,10 +57,6 @@ def _script_or_module(name: str) -> str:
     return name
 
 
-def _size_as_text(value: object) -> object:
-    return str(value) if type(value) in (int, float) else value
-
-
 def _device_or_size(text: str) -> str:
     read_device_memory(text)
     return text
@@ -94,7 +90,7 @@ DataFiles = Annotated[tuple[Location, ...], BeforeValidator(_as_list)]
 ModelLocation = Annotated[Text, AfterValidator(_model_location)]
 ViewLocation = Annotated[Text, AfterValidator(_name_or_folder)]
 EntryPoint = Annotated[Text, AfterValidator(_script_or_module)]
-DeviceOrSize = Annotated[str, BeforeValidator(_size_as_text), AfterValidator(_device_or_size)]
+DeviceOrSize = Annotated[str, Field(coerce_numbers_to_str=True), AfterValidator(_device_or_size)]
 Limit = Annotated[PositiveInt | None, BeforeValidator(_minus_one_as_none)]
 SftInterval = Annotated[PositiveInt | Literal["after_each_epoch"] | None, BeforeValidator(_minus_one_as_none)]
 Share = Annotated[float, Field(ge=0, le=1)]
