@@ -12,7 +12,7 @@ from pydantic import BaseModel, ValidationError
 
 from ocr_schema import StoreError
 from ocr_schema.configs import ClosedModel
-from ocr_train.launch.record import RunRecord
+from ocr_train.launch.record import record_beside
 from ocr_train.settings import RUN_TYPES
 from ocr_train.settings.spelling import Spelling
 
@@ -116,7 +116,7 @@ def summarize(location: Path) -> RunSummary:
 
 def spelling_at(location: Path) -> Spelling:
     """Return how the user wrote the settings of the last launch there."""
-    record = _record_beside(_find_logs(location)[-1])
+    record = record_beside(_find_logs(location)[-1])
     return Spelling(RUN_TYPES[record.method].variables(), record.origins) if record else Spelling({}, {})
 
 
@@ -131,7 +131,7 @@ def _find_logs(location: Path) -> list[Path]:
 
 def _read_launch(log: Path) -> _Steps:
     steps: _Steps = {}
-    record = _record_beside(log)
+    record = record_beside(log)
     batch_size = record.settings.get("batch_size") if record else None
     with log.open(encoding="utf-8-sig", errors="replace") as lines:
         for number, text in enumerate(lines, 1):
@@ -149,10 +149,6 @@ def _read_launch(log: Path) -> _Steps:
             if data.get("perf/time_per_step") and data.get("perf/loader_wait") is not None:
                 data["ocr/loader_share"] = data["perf/loader_wait"] / data["perf/time_per_step"]
     return steps
-
-
-def _record_beside(log: Path) -> RunRecord | None:
-    return RunRecord.read(log.with_name("run.json")) if log.with_name("run.json").is_file() else None
 
 
 def _column(steps: _Steps, key: str) -> dict[int, float | None]:

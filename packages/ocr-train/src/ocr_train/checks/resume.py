@@ -7,7 +7,7 @@ from ocr_ckpt import Checkpoint, find_checkpoint
 from ocr_schema import StoreError
 from ocr_train.checks.report import Finding, error, unchecked, warning
 from ocr_train.launch import history
-from ocr_train.launch.record import ADDED_SETTINGS, RunRecord, hashed_settings
+from ocr_train.launch.record import ADDED_SETTINGS, RunRecord, hashed_settings, record_beside
 from ocr_train.models.loading import TIE_FLAG, hides_tie_flag
 from ocr_train.models.registry import config_values
 from ocr_train.settings import AnyRun, DpoRun
@@ -44,7 +44,7 @@ def find_resume(run: AnyRun) -> tuple[Checkpoint | None, list[Finding]]:
 
 def rows_were_checked(run: AnyRun, checkpoint: Checkpoint) -> bool:
     """Tell whether the launch that saved this step read every row, with these limits, and needs no list of them."""
-    record = history.record_of_step(checkpoint.folder)
+    record = record_beside(checkpoint.folder)
     if record is None or run.overlong_rows == "drop" or run.check_rows_per_file:
         return False
     before, now = record.settings, run.model_dump(mode="json")
@@ -53,7 +53,7 @@ def rows_were_checked(run: AnyRun, checkpoint: Checkpoint) -> bool:
 
 def check_resume(run: AnyRun, checkpoint: Checkpoint, fingerprint: str, last_step: int) -> tuple[bool, list[Finding]]:
     """Tell whether this very run has already finished, and what speaks against resuming."""
-    record, spell = history.record_of_step(checkpoint.folder), run.spell
+    record, spell = record_beside(checkpoint.folder), run.spell
     changed = _changed_settings(run, record) if record else []
     remedy = f"For a new run from these weights, `ocr-train export` them and choose another {spell('ckpts_dir')}."
     obstacles = _obstacles(run, checkpoint, record, changed, fingerprint)

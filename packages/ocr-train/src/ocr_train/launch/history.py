@@ -6,7 +6,7 @@ from pathlib import Path
 import ocr_ckpt
 from ocr_ckpt import is_reference
 from ocr_schema import StoreError
-from ocr_train.launch.record import RunRecord
+from ocr_train.launch.record import RunRecord, record_beside
 from ocr_train.settings import AnyRun, DpoRun
 
 # VERL writes this file after the step that it names, and resumes from no other.
@@ -21,11 +21,6 @@ def earlier_records(run: AnyRun) -> list[RunRecord]:
     """Return the records of this node's launches, the oldest first."""
     files = (folder / "run.json" for folder in _earlier_folders(run))
     return [RunRecord.read(file) for file in files if file.is_file()]
-
-
-def record_of_step(step: Path | None) -> RunRecord | None:
-    """Return the record of the run that saved a `global_step_N` folder, if it has one."""
-    return RunRecord.read(step.parent / "run.json") if step and (step.parent / "run.json").is_file() else None
 
 
 def resume_folder(run: AnyRun) -> Path | None:
@@ -96,7 +91,7 @@ def needs_export(step: ocr_ckpt.RecordedCheckpoint) -> bool:
 
 def _pinned_folder(run: AnyRun) -> Path | None:
     """`latest` and `best` move on, but a run that resumes goes on from the model that it began with."""
-    record = record_of_step(resume_folder(run))
+    record = record_beside(resume_folder(run))
     if record and record.model_reference == run.model_path and Path(record.settings["model_path"]).is_dir():
         return Path(record.settings["model_path"])
     return None

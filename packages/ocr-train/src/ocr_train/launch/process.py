@@ -20,6 +20,15 @@ def run_logged(command: Sequence[str], environment: Mapping[str, str], log: Path
     A child that a signal ended gives the negative of its number. It writes to the file and not to a pipe, so a
     stalled or closed terminal cannot stop training.
     """
+    received: list[int] = []
+
+    def pass_on(number: int, _frame: object) -> None:
+        """On a scheduler's SIGTERM or a Ctrl-C, wait for the trainer to end and free its devices."""
+        received.append(number)
+        # The terminal has sent a Ctrl-C to the trainer too, and a second one would interrupt its clean-up.
+        if number == signal.SIGTERM:
+            child.terminate()
+
     with (
         log.open("wb") as sink,
         log.open(encoding="utf-8", errors="replace", newline="") as source,
@@ -30,7 +39,7 @@ def run_logged(command: Sequence[str], environment: Mapping[str, str], log: Path
             stdout=sink,
             stderr=subprocess.STDOUT,
         ) as child,
-        _signals_passed_to(child) as received,
+        _handling_signals([signal.SIGTERM, signal.SIGINT], pass_on),
     ):
         while child.returncode is None:
             with suppress(subprocess.TimeoutExpired):
@@ -39,21 +48,6 @@ def run_logged(command: Sequence[str], environment: Mapping[str, str], log: Path
                 print(source.read(), end="", file=sys.stderr, flush=True)
         # torchrun answers a signal with status 1, as it does a failure.
         return -received[0] if received and child.returncode else child.returncode
-
-
-@contextmanager
-def _signals_passed_to(child: subprocess.Popen[bytes]) -> Iterator[list[int]]:
-    """On a scheduler's SIGTERM or a Ctrl-C, wait for the trainer to end and free its devices. Yield what came."""
-    received: list[int] = []
-
-    def pass_on(number: int, _frame: object) -> None:
-        received.append(number)
-        # The terminal has sent a Ctrl-C to the trainer too, and a second one would interrupt its clean-up.
-        if number == signal.SIGTERM:
-            child.terminate()
-
-    with _handling_signals([signal.SIGTERM, signal.SIGINT], pass_on):
-        yield received
 
 
 @contextmanager

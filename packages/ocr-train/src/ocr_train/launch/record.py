@@ -72,6 +72,11 @@ class RunRecord(Stored):
         return read_stored(cls, path, remedy="Move it away, or give the run another folder.")
 
 
+def record_beside(path: Path | None) -> RunRecord | None:
+    """Return the record of the run that saved a `global_step_N` folder, or of the launch that wrote a log."""
+    return RunRecord.read(path.parent / "run.json") if path and (path.parent / "run.json").is_file() else None
+
+
 def hashed_settings(run: AnyRun) -> dict[str, Any]:
     """Return the settings that shape the weights, as a record holds them."""
     return run.model_dump(mode="json", exclude=_NOT_HASHED)

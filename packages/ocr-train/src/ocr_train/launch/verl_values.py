@@ -4,6 +4,7 @@ from pathlib import Path
 
 from ocr_train.data.files import cache_root
 from ocr_train.launch import history
+from ocr_train.launch.record import record_beside
 from ocr_train.models.loading import TIE_FLAG, hides_tie_flag
 from ocr_train.models.registry import config_values, family_at
 from ocr_train.settings import AnyRun, DpoRun, GrpoRun, SftRun
@@ -219,5 +220,5 @@ def model_values(run: AnyRun) -> dict[str, object]:
 
 def _resumes_with_vision_adapters(run: AnyRun) -> bool:
     """A run of the first release has them, and its steps load only into the same modules."""
-    record = history.record_of_step(history.resume_folder(run))
+    record = record_beside(history.resume_folder(run))
     return record is not None and not any(".exclude_modules=" in argument for argument in record.command)
