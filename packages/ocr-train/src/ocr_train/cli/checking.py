@@ -1,12 +1,13 @@
 """`doctor`, and the look of `check`'s report."""
 
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from rich.table import Table
 from rich.text import Text
 
 import ocr_train
+from ocr_train.cli.options import Device
 from ocr_train.cli.output import AsJson, console, show
 
 if TYPE_CHECKING:
@@ -50,7 +51,7 @@ def _show_row(row: "ShownRow") -> None:
 
 
 def doctor(
-    device: Annotated[Literal["npu", "cuda", "cpu"] | None, typer.Option(show_default="this machine's")] = None,
+    device: Annotated[Device | None, typer.Option(show_default="this machine's")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Compare this machine's devices and versions with the supported set."""

@@ -4,17 +4,15 @@ import shlex
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import typer
 
 import ocr_train
-from ocr_train.cli.options import Method, RunOptions, with_option_groups
+from ocr_train.cli.options import Method, RunOptions, option_in, with_option_groups
 from ocr_train.cli.output import AsJson, console, show
 
-
-def _option(help: str, *names: str, show_default: str | bool = False, metavar: str | None = None) -> Any:
-    return typer.Option(*names, help=help, rich_help_panel="The job", show_default=show_default, metavar=metavar)
+_option = partial(option_in, "The job", show_default=False)
 
 
 @dataclass(frozen=True)

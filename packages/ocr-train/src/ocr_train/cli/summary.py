@@ -42,7 +42,7 @@ def _print_side_by_side(results: "dict[str, ocr_train.RunSummary]") -> None:
     rows = [["Last value", *results], ["step", *(f"{one.last_step:,}" for one in results.values())]]
     for name in dict.fromkeys(name for one in results.values() for name in one.series):
         values = (one.series[name].last if name in one.series else None for one in results.values())
-        rows.append([name, *(_figure(value, is_share=name in _SHARES) for value in values)])
+        rows.append([name, *(_figure(name, value) for value in values)])
     print_table(console(), rows, range(1, len(rows[0])))
     for run, result in results.items():
         _print_troubles(result, run, f"{run}: ")
@@ -51,7 +51,7 @@ def _print_side_by_side(results: "dict[str, ocr_train.RunSummary]") -> None:
 def _print_one(result: "ocr_train.RunSummary", run: str) -> None:
     rows = [["", "First", "Median", "Last", "Trend"]]
     for name, series in result.series.items():
-        values = (_figure(value, is_share=name in _SHARES) for value in (series.first, series.median, series.last))
+        values = (_figure(name, value) for value in (series.first, series.median, series.last))
         rows.append([name, *values, _sparkline(series.trend)])
     out = console()
     out.print(f"Step {result.last_step:,}, in {result.launches} {'launch' if result.launches == 1 else 'launches'}")
@@ -80,10 +80,10 @@ def _print_troubles(result: "ocr_train.RunSummary", run: str, lead: str) -> None
             )
 
 
-def _figure(value: float | None, *, is_share: bool) -> str:
+def _figure(name: str, value: float | None) -> str:
     if value is None:
         return "-"
-    if is_share:
+    if name in _SHARES:
         return f"{value:.1%}"
     return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
 

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Callable
-from functools import partial
 from typing import TYPE_CHECKING, Annotated, get_args
 
 import typer
@@ -25,9 +24,12 @@ ShowRow = Annotated[
 ]
 
 
-def _training_command(method: Method, summary: str, act: Callable[..., None]) -> Callable[..., None]:
+def _training_command(method: Method, summary: str, *, must_resume: bool = False) -> Callable[..., None]:
     def command(options: RunOptions, dry_run: DryRun = False, as_json: AsJson = False) -> None:
-        (_show_plan if dry_run else act)(options.resolve(method), as_json=as_json)
+        if dry_run:
+            _show_plan(options.resolve(method), as_json=as_json)
+        else:
+            _train(options.resolve(method), as_json=as_json, must_resume=must_resume)
 
     return _as_command(command, method, summary)
 
@@ -37,7 +39,7 @@ def _as_command(command: Callable[..., None], method: Method, summary: str) -> C
     return with_option_groups(command, without=[] if method == "dpo" else ["cache_only"])
 
 
-def _train(run: "AnyRun", *, as_json: bool, must_resume: bool = False) -> None:
+def _train(run: "AnyRun", *, as_json: bool, must_resume: bool) -> None:
     with showing_step("Checking", "rows") as on_progress:
         result = ocr_train.train(run, must_resume=must_resume, on_progress=on_progress)
     facts: dict[str, object] = {
@@ -83,9 +85,9 @@ def _show_plan(run: "AnyRun", *, as_json: bool) -> None:
     print(plan.as_shell())
 
 
-sft = _training_command("sft", "Fine-tune on labels, with VERL's SFT trainer under torchrun.", _train)
-grpo = _training_command("grpo", "Train on rewards, with VERL's GRPO on Ray and vLLM.", _train)
-dpo = _training_command("dpo", "Train on pairs of a better and a worse response, on VERL's SFT trainer.", _train)
+sft = _training_command("sft", "Fine-tune on labels, with VERL's SFT trainer under torchrun.")
+grpo = _training_command("grpo", "Train on rewards, with VERL's GRPO on Ray and vLLM.")
+dpo = _training_command("dpo", "Train on pairs of a better and a worse response, on VERL's SFT trainer.")
 
 
 def resume(
@@ -94,7 +96,7 @@ def resume(
 ) -> None:
     """Run `sft`, `grpo` or `dpo` with the other arguments, but only to go on from a saved step."""
     app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
-    app.command()(_training_command(method, "", partial(_train, must_resume=True)))
+    app.command()(_training_command(method, "", must_resume=True))
     app(context.args, prog_name=f"ocr-train resume --method {method}")
 
 

@@ -3,10 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import cycle, islice
-from pathlib import Path
 from typing import Any, NamedTuple
-
-import pyarrow as pa
 
 from ocr_rewards.evaluation import truth_of
 from ocr_schema import ConfigError, Profile, View
@@ -29,10 +26,13 @@ def read_rows(view: View, split: str, limit: int | None, columns: Sequence[str])
     """Stream the split. A limit takes rows at even distances, since a view is ordered by task and source."""
     files, total = view.files(split), view.manifest.split_counts[split]
     wanted, start = min(limit or total, total), 0
-    for batch in (batch for file in files for batch in _read_batches(file, columns)):
-        if chosen := [at for at in range(len(batch)) if (start + at) * wanted % total < wanted]:
-            yield from batch.take(chosen).to_pylist()
-        start += len(batch)
+    for file in files:
+        with open_parquet(file) as parquet:
+            present = [name for name in columns if name in parquet.schema_arrow.names]
+            for batch in parquet.iter_batches(_ROWS_PER_READ, columns=present):
+                if chosen := [at for at in range(len(batch)) if (start + at) * wanted % total < wanted]:
+                    yield from batch.take(chosen).to_pylist()
+                start += len(batch)
 
 
 def read_examples(
@@ -70,9 +70,3 @@ def with_shuffled_images(examples: Iterator[Example]) -> Iterator[Example]:
     if not previous:
         raise ConfigError("Images can be shuffled only among two or more. Raise --limit, or use another split.")
     yield from (showing(example, previous if example.request.images == current else current) for example in first)
-
-
-def _read_batches(file: Path, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
-    with open_parquet(file) as parquet:
-        present = [name for name in columns if name in parquet.schema_arrow.names]
-        yield from parquet.iter_batches(_ROWS_PER_READ, columns=present)

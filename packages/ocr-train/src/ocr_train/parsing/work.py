@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AsyncExitStack, aclosing
+from contextlib import AsyncExitStack, closing
 from dataclasses import dataclass
 from functools import partial
 
@@ -31,7 +31,7 @@ def read_documents(
     """`on_progress` gets the pages that this call has gone through."""
     if works:
         on_progress(0)
-        with PageRenderer() as renderer:
+        with closing(PageRenderer()) as renderer:
             run_to_end(_Pipeline(planner, page_reader, renderer, totals, on_progress).run(works))
 
 
@@ -66,8 +66,9 @@ class _Pipeline:
                 yield from ((job, page) for page in range(1, work.pages + 1))
 
         async with AsyncExitStack() as held:
-            predictors = self.page_reader.predictors
-            slots = sum([(await held.enter_async_context(aclosing(one))).slots for one in predictors])
+            for predictor in self.page_reader.predictors:
+                held.push_async_callback(predictor.aclose)
+            slots = sum(predictor.slots for predictor in self.page_reader.predictors)
             # The spare pages are drawn and cut while the others are asked about.
             await for_each_concurrently(turns(), self._read_page, at_once=slots + max(8, slots // 2))
 
