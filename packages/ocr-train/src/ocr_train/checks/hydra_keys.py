@@ -84,16 +84,16 @@ def compose_config(plan: LaunchPlan) -> tuple[Any | None, list[Finding]]:
             keys = [parse_override(text).key_or_group for text in plan.run.overrides if not text.startswith("+")]
             unknown = [key for key in keys if key not in known] if known else []
             findings = [error("keys", f"VERL has no key {key}. {_suggestion(key, known)}") for key in unknown]
-            return None, findings or [
-                error("keys", f"Hydra refuses the overrides. Correct them: {summary_of(refusal)}")
-            ]
+            unexplained = error("keys", f"Hydra refuses the overrides. Correct them: {summary_of(refusal)}")
+            return None, findings or [unexplained]
 
 
 def validate_with_verl(run: AnyRun, config: Any) -> Iterator[Finding]:
     from ocr_train.verl_ext import preflight
 
+    validate = preflight.validate_grpo if run.method == "grpo" else preflight.validate_sft
     try:
-        (preflight.validate_sft if run.method != "grpo" else preflight.validate_grpo)(config)
+        validate(config)
     except Exception as refusal:  # noqa: BLE001 (VERL asserts, and Hydra wraps what it raises)
         cause = refusal.__cause__ or refusal
         # To check a LoRA rank VERL imports vLLM, and says with a ValueError that it is missing.

@@ -130,10 +130,11 @@ def _check_fit(run: AnyRun, model: Model) -> Iterator[Finding]:
     if text.num_hidden_layers % run.pipeline_parallel_size:
         stages = spell("pipeline_parallel_size", run.pipeline_parallel_size)
         yield error("parallelism", f"{stages} does not divide the {text.num_hidden_layers} layers. Choose a divisor.")
-    for target in run.lora_targets if run.lora_rank and run.engine == "fsdp2" and model.module_names else ():
-        if not any(f".{name}".endswith(f".{target}") for name in model.module_names):
-            hint = did_you_mean(target, {name.rpartition(".")[2] for name in model.module_names})
-            yield error("model", f"{spell('lora_targets')} names {target!r}, which the model lacks. {hint}")
+    if run.lora_rank and run.engine == "fsdp2" and model.module_names:
+        for target in run.lora_targets:
+            if not any(f".{name}".endswith(f".{target}") for name in model.module_names):
+                hint = did_you_mean(target, {name.rpartition(".")[2] for name in model.module_names})
+                yield error("model", f"{spell('lora_targets')} names {target!r}, which the model lacks. {hint}")
     if run.freeze_vision_tower and model.processor is None:
         yield error("model", f"The model {run.model_path} has no vision tower. Unset {spell('freeze_vision_tower')}.")
     positions = getattr(text, "max_position_embeddings", run.max_sequence_tokens)

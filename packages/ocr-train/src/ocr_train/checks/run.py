@@ -58,14 +58,16 @@ def check_run(
         return _report(run, [*findings, unchecked("rows", "The rows, until every file opens.")])
     findings += check_views(run, [*train.files, *val.files], resuming=resume is not None)
     findings += check_mixture(run, train)
-    problems = list(check_processor_options(run, model.processor, [*train.files, *val.files])) if model else []
-    findings += [*problems, *(check_weights_of_profiles(run, model.config.model_type, train.files) if model else ())]
+    option_problems: list[Finding] = []
+    if model:
+        option_problems += check_processor_options(run, model.processor, [*train.files, *val.files])
+        findings += [*option_problems, *check_weights_of_profiles(run, model.config.model_type, train.files)]
 
-    survey = RowSurvey(run, _token_counter(run, None if problems else model, config, findings))
+    survey = RowSurvey(run, _token_counter(run, None if option_problems else model, config, findings))
     passed_before = resume is not None and rows_were_checked(run, resume)
     of_rows = list(_check_rows(run, survey, train, val, passed_before, on_progress))
-    are_valid = not any(one.level == "error" and one.check not in ("length", "overlap") for one in problems + of_rows)
-    row, of_loader = check_loader(run, config, model, train, show_row, rows_are_valid=are_valid)
+    failed = {one.check for one in option_problems + of_rows if one.level == "error"}
+    row, of_loader = check_loader(run, config, model, train, show_row, rows_are_valid=failed <= {"length", "overlap"})
     findings += [*of_rows, *of_loader]
     if run.method == "grpo" and config is not None and model:
         findings += check_reward(run, config, model.tokenizer, survey.reward_sample)
@@ -102,12 +104,10 @@ def check_run(
 
 
 def _report(run: AnyRun, findings: list[Finding], **facts: Any) -> CheckReport:
-    allowed = [
-        warning(finding.check, finding.message, finding.rows)
-        if finding.level == "error" and finding.check in run.allow
-        else finding
-        for finding in dict.fromkeys(findings)
-    ]
+    allowed = []
+    for finding in dict.fromkeys(findings):
+        is_allowed = finding.level == "error" and finding.check in run.allow
+        allowed.append(warning(finding.check, finding.message, finding.rows) if is_allowed else finding)
     order = ("error", "warning", "unchecked")
     return CheckReport(findings=tuple(sorted(allowed, key=lambda finding: order.index(finding.level))), **facts)
 

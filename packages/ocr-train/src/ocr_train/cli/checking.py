@@ -39,8 +39,10 @@ def _show_row(row: "ShownRow") -> None:
         shown = "".join(one if one.isprintable() or one == "\n" else ascii(one)[1:-1] for one in stretch.text)
         if stretch.kind == "image":
             text.append(f"{shown} x {stretch.tokens}", "cyan")
+        elif stretch.kind == "trained":
+            text.append(f"[[{shown}]]", "bold green")
         else:
-            text.append(*(f"[[{shown}]]", "bold green") if stretch.kind == "trained" else (shown,))
+            text.append(shown)
     title = f"\nRow {row.row} of {row.file}{f' ({row.id})' if row.id else ''}, with what is trained in [[ ]]:"
     counts = (
         f"{row.tokens:,} tokens: {row.trained_tokens:,} trained, and {row.image_tokens:,} of {row.images} image(s)."

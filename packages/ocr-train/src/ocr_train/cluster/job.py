@@ -30,8 +30,9 @@ def _variable_name(name: str) -> str:
 
 
 def _holds_no_secret(env: dict[str, str]) -> dict[str, str]:
-    for name in filter(looks_secret, env):
-        raise ValueError(f"{name} looks like a secret, and others can read a job spec. Use --secret {name}.")
+    for name in env:
+        if looks_secret(name):
+            raise ValueError(f"{name} looks like a secret, and others can read a job spec. Use --secret {name}.")
     return env
 
 

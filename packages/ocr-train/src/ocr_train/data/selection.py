@@ -95,11 +95,13 @@ def capped_rows(total: int, max_samples: int, *, shuffle: bool, seed: int | None
 
 def positions_of(files: Sequence[Path], rows: Sequence[tuple[str, int]]) -> list[int]:
     """Turn rows that are named by file and number into positions. Those of other files are passed over."""
+    if not rows:
+        return []
     numbers_in = defaultdict(list)
     for name, number in rows:
         numbers_in[name].append(number)
     positions, start = [], 0
-    for file in files if rows else ():
+    for file in files:
         positions += [start + number for number in numbers_in[str(file)]]
         start += pq.read_metadata(file).num_rows
     return positions

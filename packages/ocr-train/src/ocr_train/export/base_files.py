@@ -55,9 +55,8 @@ def keep_base_files(run: AnyRun, views: Iterable[View]) -> None:
 
 def write_base_files(model: str, overrides: dict[str, Any], target: Path) -> None:
     """Copy the files, with what a run's overrides of VERL's model keys changed in them."""
-    of_tokenizer, of_config = (
-        local_folder(overrides.get(key) or model) for key in ("tokenizer_path", "hf_config_path")
-    )
+    of_tokenizer = local_folder(overrides.get("tokenizer_path") or model)
+    of_config = local_folder(overrides.get("hf_config_path") or model)
     files = [file for file in model_files(of_tokenizer) if file.name not in _CONFIGS]
     files += [file for file in model_files(of_config) if file.name in _CONFIGS]
     for file in [*files, *_own_code(files)]:
@@ -169,10 +168,9 @@ def keep_unused_weights(model: Path, target: Path) -> None:
     patterns, unused = family_at(model).unused_weights, dict[str, Any]()
     for file in model.glob("model*.safetensors"):
         with safe_open(file, "pt") as weights:
-            names = weights.keys()
-            unused |= {
-                name: weights.get_tensor(name) for name in names if any(re.search(one, name) for one in patterns)
-            }
+            for name in weights.keys():  # noqa: SIM118 (it is no dict)
+                if any(re.search(pattern, name) for pattern in patterns):
+                    unused[name] = weights.get_tensor(name)
     if unused:
         save_file(unused, target / UNUSED_WEIGHTS, {"format": "pt"})
 

@@ -85,12 +85,9 @@ def _tensors_in(folder: Path) -> dict[str, _Tensor]:
     from safetensors import SafetensorError, safe_open
 
     try:
-        is_whole = (folder / "model.safetensors").exists()  # which transformers takes first too
-        names = (
-            ["model.safetensors"]
-            if is_whole
-            else json.loads((folder / WEIGHTS_INDEX).read_bytes())["weight_map"].values()
-        )
+        names = ["model.safetensors"]  # which transformers takes first too
+        if not (folder / names[0]).exists():
+            names = json.loads((folder / WEIGHTS_INDEX).read_bytes())["weight_map"].values()
         tensors = {}
         for path in (folder / name for name in sorted({Path(name).name for name in names})):
             with safe_open(path, "np"), path.open("rb") as file:  # the first refuses a damaged file

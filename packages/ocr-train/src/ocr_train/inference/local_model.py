@@ -172,8 +172,8 @@ class LocalModel:
             )
         responses = []
         for ids in sequences[:, length:].tolist():
-            end = next((at for at, token in enumerate(ids) if token in self._ends), None)
-            responses.append(Response(decode_response(self._tokenizer, ids[:end]), "length" if end is None else "stop"))
+            finish_reason = "length" if self._ends.isdisjoint(ids) else "stop"
+            responses.append(Response(decode_response(self._tokenizer, ids), finish_reason))
         return responses
 
     def _open(self, entry: dict[str, Any], options: Options) -> Image.Image:

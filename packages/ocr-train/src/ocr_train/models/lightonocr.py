@@ -51,10 +51,8 @@ class LightOnOcr(Family):
         import numpy as np
         from transformers.models.pixtral.image_processing_pixtral import get_resize_output_image_size
 
-        side, token = (
-            options.get("size", processor.image_processor.size)["longest_edge"],
-            processor.effective_patch_size,
-        )
+        side = options.get("size", processor.image_processor.size)["longest_edge"]
+        token = processor.effective_patch_size
         without_pixels = np.broadcast_to(0, (3, shape.height, shape.width))
         height, width = get_resize_output_image_size(without_pixels, (side, side), (token, token), "channels_first")
         if min(height, width) <= 0:

@@ -27,7 +27,9 @@ def decode(tokenizer: Any, token_ids: Sequence[int]) -> str:
 def _stop_ids_at(model: str) -> list[int | None]:
     from transformers import GenerationConfig
 
-    for file in ("generation_config.json", "config.json") if model else ():
+    if not model:
+        return []
+    for file in ("generation_config.json", "config.json"):
         with suppress(OSError, ValueError):
             ends = GenerationConfig.from_pretrained(model, file).eos_token_id
             return list(ends) if isinstance(ends, list) else [ends]

@@ -54,7 +54,8 @@ def find_documents(inputs: Sequence[Path], output: Path, benchmark: Benchmark | 
         base = given if given.is_dir() else given.parent
         if benchmark == "olmocr-bench":
             base = next((folder for folder in (base, *base.parents) if folder.name == "pdfs"), base)
-        for path in _files_in(given, {output.resolve()} - {given.resolve()}, listing) if given.is_dir() else [given]:
+        paths = _files_in(given, {output.resolve()} - {given.resolve()}, listing) if given.is_dir() else [given]
+        for path in paths:
             name = path.relative_to(base)
             # OmniDocBench's scorer drops four characters, whatever the ending is.
             stem = name.name[:-4] if benchmark == "omnidocbench" else str(name.with_suffix(""))

@@ -130,9 +130,13 @@ class Journal:
         self._offsets[page.page] = self._append(page)
 
     def publish(self) -> DocumentRecord:
-        facts = [(page.page, page.outcome, sum(one.text == "" for one in page.regions or ())) for page in self._pages()]
-        changes: dict[str, object] = {"empty_regions": sum(count for _, _, count in facts)}
-        changes |= {f"{kind}_pages": tuple(n for n, own, _ in facts if own == kind) for kind in ("failed", "empty")}
+        numbers: dict[str, list[int]] = {"read": [], "failed": [], "empty": []}
+        empty_regions = 0
+        for page in self._pages():
+            numbers[page.outcome].append(page.page)
+            empty_regions += sum(region.text == "" for region in page.regions or ())
+        changes: dict[str, object] = {"empty_regions": empty_regions}
+        changes |= {"failed_pages": tuple(numbers["failed"]), "empty_pages": tuple(numbers["empty"])}
         if self._output.benchmark:
             for page in self._pages():
                 self._replace(self._output.markdown(self._document, page.page), [page.markdown.encode()])

@@ -95,8 +95,9 @@ def parse(
         )
         left = sum(work.pages_left for work in works)
         total = totals.pages + sum(work.pages for work in works)
-        for reader, one in zip(readers, models, strict=True) if left else ():
-            reader.predictor = one.load(list(reader.profile.processor.values()))
+        if left:
+            for reader, one in zip(readers, models, strict=True):
+                reader.predictor = one.load(list(reader.profile.processor.values()))
         read_documents(
             works, planner, page_reader, totals, lambda done: on_progress("Reading", total - left + done, total)
         )

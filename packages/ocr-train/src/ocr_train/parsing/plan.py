@@ -119,9 +119,10 @@ class Planner:
         pages = len(list_pages(document.path))
         if pages > 1 and self.output.benchmark == "omnidocbench":
             raise SampleError(f"{document.path} has {pages} pages, and OmniDocBench's have one. Give its images.")
-        for path in () if earlier or self.overwrite else self.output.markdown_files(document, pages):
-            if path.exists() and path.stat().st_size:
-                raise ConfigError(f"{path} would be replaced, and `parse` has no record of writing it. {_REMEDY}")
+        if not (earlier or self.overwrite):
+            for path in self.output.markdown_files(document, pages):
+                if path.exists() and path.stat().st_size:
+                    raise ConfigError(f"{path} would be replaced, and `parse` has no record of writing it. {_REMEDY}")
         return Work(document, pages, pages)
 
     def _resumable_work(self, document: Document, earlier: Path, layout: Layout | None) -> Work | DocumentRecord | None:

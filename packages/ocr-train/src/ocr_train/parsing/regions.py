@@ -19,18 +19,19 @@ _WITHOUT_SPACES = re.compile("[\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff]")
 
 
 def filter_layout(found: Iterable[Region]) -> tuple[list[Region], list[DroppedRegion]]:
-    dropped = []
-
-    def stays(region: Region, reason: str | None) -> bool:
-        if reason:
-            dropped.append(DroppedRegion(category=region.category, box=region.box, reason=reason))
-        return not reason
-
     distinct: list[Region] = []
+    kept, dropped = [], []
     for region in found:
-        if stays(region, _drop_reason(region, distinct)):
+        if reason := _drop_reason(region, distinct):
+            dropped.append(DroppedRegion(category=region.category, box=region.box, reason=reason))
+        else:
             distinct.append(region)
-    return [region for region in distinct if stays(region, _container_reason(region, distinct))], dropped
+    for region in distinct:
+        if reason := _container_reason(region, distinct):
+            dropped.append(DroppedRegion(category=region.category, box=region.box, reason=reason))
+        else:
+            kept.append(region)
+    return kept, dropped
 
 
 def markdown_of(regions: Iterable[Region]) -> str:

@@ -123,20 +123,17 @@ def _split_overrides(
     passed = []
     for text in overrides:
         override = parse_override(text)
-        if looks_secret(override.key_or_group.partition("env_vars.")[2]):
-            raise ConfigError(f"{override.key_or_group} would be recorded and printed. Set it on the nodes instead.")
-        if override.key_or_group == "trainer.device":
+        key = override.key_or_group
+        if looks_secret(key.partition("env_vars.")[2]):
+            raise ConfigError(f"{key} would be recorded and printed. Set it on the nodes instead.")
+        if key == "trainer.device":
             raise ConfigError(f"{text!r} would leave the rest of the recipe on another device. Use {spell('device')}.")
-        if (
-            override.key_or_group in ("engine", "model_engine")
-            and override.value() == "megatron"
-            and engine != "megatron"
-        ):
+        if key in ("engine", "model_engine") and override.value() == "megatron" and engine != "megatron":
             raise ConfigError(
                 f"{text!r} would leave the rest of the recipe on FSDP2. Use {spell('recipe', 'megatron')}."
             )
-        if override.key_or_group in setting_of:
-            typed[setting_of[override.key_or_group]] = _Given(override.value(), FROM_OVERRIDE + text)
+        if key in setting_of:
+            typed[setting_of[key]] = _Given(override.value(), FROM_OVERRIDE + text)
         else:
             passed.append(text)
     return typed, passed
