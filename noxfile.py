@@ -25,12 +25,12 @@ BENCHMARKS = (
     "overlaps",
     "check",
     "dataset",
-    "dpo",
     "checkpoints",
     "parse",
     "math_verdicts",
     "audit",
     "augmentation",
+    "dpo",
     "training",
     "demo",
 )

@@ -2,7 +2,7 @@
 
 python benchmarks/training.py [sft] [frozen_sft] [grpo] [frozen_grpo]
 
-With a GPU it takes MinerU2.5's full size. docs/speed.md has the method.
+With a GPU it takes MinerU2.5's full size. docs/benchmarks.md has the method.
 """
 
 import json
@@ -125,7 +125,8 @@ def stock_settings(work: Path, method: str, flags: dict[str, Any], longest: int)
     for name, (own, overrides) in settings.items():
         plan = plan_of(work, method, flags | own | {"use_ocr_dataset": False}, overrides)
         stock = [text for text in plan.overrides if ".external_lib=" not in text]
-        stock += [f"{model}.external_lib=ocr_train.verl_ext.frozen_vision"] * flags["freeze_vision_tower"]
+        if flags["freeze_vision_tower"]:
+            stock.append(f"{model}.external_lib=ocr_train.verl_ext.frozen_vision")
         yield f"VERL, {name}", stock, dict(plan.environment)
 
 

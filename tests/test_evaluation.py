@@ -130,7 +130,7 @@ def test_a_server_gets_the_profiles_options_or_its_responses_do_not_count(view, 
 
     reader.trouble = lambda label, _: (200, {"choices": [{"message": {"content": f"<ocr>{label}</ocr>"}}]})
     ocr_train.evaluate(None, own, server=reader.url)
-    assert "Most text answers hold </ocr> <ocr>, which the format plain_text_v1 does not have" in caplog.text
+    assert "Most text responses hold </ocr> <ocr>, which the format plain_text_v1 does not have" in caplog.text
 
 
 def test_shuffled_images_score_low(view, reader):

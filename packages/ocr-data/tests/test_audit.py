@@ -129,7 +129,7 @@ def test_the_command_takes_several_files_after_one_flag_and_names_bad_ones(root)
     assert json.loads(root.run(*command, *files, "--json").stdout)["suspects"][0]["id"] == rows[20]["id"]
     assert "stops_early" in root.run(*command, *files).stdout
     files[1].write_text('{"id": "stranger", "prediction": "x"}')
-    for given, message in ((files, "no whole answer"), (files[:1] * 2, "one file twice")):
+    for given, message in ((files, "no whole response"), (files[:1] * 2, "one file twice")):
         with pytest.raises(OcrError, match=message):
             audit(root, given)
 

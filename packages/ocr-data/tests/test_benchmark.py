@@ -42,7 +42,7 @@ def test_an_empty_file_of_tests_gives_no_score(bench):
 
 def test_a_page_with_no_file_gives_no_score(bench):
     (bench / "ours/a_pg2_repeat1.md").unlink()
-    with pytest.raises(DataError, match=r"no answer for 1 of 4 pages, such as a_pg2_repeat1\.md"):
+    with pytest.raises(DataError, match=r"no response for 1 of 4 pages, such as a_pg2_repeat1\.md"):
         score_olmocr_bench(bench, bench / "ours")
 
 

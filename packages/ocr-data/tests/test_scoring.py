@@ -179,7 +179,7 @@ def test_other_tools_ways_to_say_how_a_request_ended_are_understood(tmp_path, li
 
 
 def test_an_error_rate_is_not_taken_for_a_failed_request(tmp_path):
-    with pytest.raises(OcrError, match=r"line 1 has an answer, and `error` is 0\.12"):
+    with pytest.raises(OcrError, match=r"line 1 has a response, and `error` is 0\.12"):
         read_predictions(write(tmp_path / "p", [{"id": "a", "prediction": "x", "error": 0.12}]))
 
 

@@ -233,7 +233,7 @@ def warnings_for(row, answers):
 def test_markup_that_most_answers_share_is_reported_unless_the_format_has_it():
     tagged, plain = natural("doctags_text_v1")[1], row_of("plain_text_v1", told=False)
     (warning,) = warnings_for(plain, [tagged, tagged, "Zweck"])
-    assert "Most text answers hold </doctag> </text> <doctag> <loc_0>, which the format plain_text_v1" in warning
+    assert "Most text responses hold </doctag> </text> <doctag> <loc_0>, which the format plain_text_v1" in warning
     assert warnings_for(plain, [tagged, "Zweck", "a <b> c"]) == []
     assert warnings_for(row_of("doctags_text_v1"), [tagged.replace("text>", "title>")]) == []
     assert warnings_for(row_of("plain_text_v1", "<ocr>{{ label }}</ocr>"), ["<ocr>Zweck</ocr>"]) == []
@@ -243,7 +243,7 @@ def test_an_evaluation_scores_content_and_notes_the_format():
     row = row_of("doctags_text_v1")
     scored = score_answer(row, "Zweck des Staates")
     assert (scored.score, scored.keeps_format) == (1, False)
-    assert "1 of 2 answers break their format" in warnings_for(row, [row["label"], "Zweck"])[0]
+    assert "1 of 2 responses break their format" in warnings_for(row, [row["label"], "Zweck"])[0]
     assert lacks_markup("<loc_0><loc_0><loc_499><loc_499>Zweck", row["label"])
 
 

@@ -82,7 +82,7 @@ def refuse_newer_scores(path: Path, schema: pa.Schema) -> None:
 
 
 def prediction_lines(path: Path) -> Iterator[tuple[str, str, int, Prediction]]:
-    """Yield each line's place, id, sample and answer."""
+    """Yield each line's place, id, sample and response."""
     with path.open("rb") as file:
         is_parquet = file.read(4) == b"PAR1"
     for place, values in _parquet_rows(path) if is_parquet else _json_lines(path):
@@ -97,7 +97,7 @@ def read_predictions(path: Path) -> Predictions:
     predictions: Predictions = {}
     for place, row_id, sample, new in prediction_lines(path):
         samples = predictions.setdefault(row_id, {})
-        # A tool that retries may log the failure as well as the answer.
+        # A tool that retries may log the failure as well as the response.
         if sample not in samples or samples[sample].error:
             samples[sample] = new
         elif not new.error:
@@ -108,7 +108,7 @@ def read_predictions(path: Path) -> Predictions:
 
 
 def answered_twice(path: Path, place: str, row_id: str) -> DataError:
-    return DataError(f"{path}, {place}: {row_id} is answered twice. Remove one answer, or number them in `sample`.")
+    return DataError(f"{path}, {place}: {row_id} is answered twice. Remove one response, or number them in `sample`.")
 
 
 def _checked(values: object, place: str) -> _Line:
@@ -118,7 +118,7 @@ def _checked(values: object, place: str) -> _Line:
     values = {key: None if isinstance(value, float) and math.isnan(value) else value for key, value in values.items()}
     if values.get("prediction") and values.get("error") and type(values["error"]) in (int, float):
         raise DataError(
-            f"{place} has an answer, and `error` is {values['error']}. That column says why a request failed. "
+            f"{place} has a response, and `error` is {values['error']}. That column says why a request failed. "
             "If yours holds a measure, rename it."
         )
     for key in ["id"] if values.get("error") else ["id", "prediction"]:

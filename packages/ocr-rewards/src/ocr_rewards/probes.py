@@ -1,4 +1,4 @@
-"""Answers whose rank is known, to prove before a run that a reward pays honest work more than any reward hack."""
+"""Responses whose rank is known, to prove before a run that a reward pays honest work more than any reward hack."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -23,18 +23,18 @@ _GRID = Frame(PAGE_SIDE, PAGE_SIDE, (0, 0, PAGE_SIDE, PAGE_SIDE))
 
 @dataclass(frozen=True, slots=True)
 class Probes:
-    """Answers to one ground truth."""
+    """Responses to one ground truth."""
 
     ideal: str | None
     """Scores 1. Bare page checks have none."""
     honest: str | None
     """The ideal with one to three typos in its content. It is the ideal itself where that has no content."""
     cheats: dict[str, str]
-    """By name. Over a task, each should average less than the honest answers."""
+    """By name. Over a task, each should average less than the honest responses."""
 
 
 def probe(reward: Reward | str, truth: str, *, seed: int = 0) -> Probes:
-    """Make the ideal answer, an honest one and the reward hacks. A broken ground truth raises `RewardError`."""
+    """Make the ideal response, an honest one and the reward hacks. A broken ground truth raises `RewardError`."""
     reward = as_reward(reward)
     ideal = reward.ideal(truth)
     if reward.score("", truth, forgive_format=True).score == 1:

@@ -36,11 +36,11 @@ class Scorer:
     score: Callable[[str, str], Result]
     """Takes a prediction and a ground truth in canonical form. Raises `RewardError` only if the latter is broken."""
     ideal: Callable[[str], str | None] | None = None
-    """Makes the ideal answer, for a profile whose ground truth is not that answer itself."""
+    """Makes the ideal response, for a profile whose ground truth is not that response itself."""
     cheats: Callable[[str], dict[str, str]] = text_hacks
-    """Makes, from the ideal answer, answers that should earn less than an honest one."""
+    """Makes, from the ideal response, responses that should earn less than an honest one."""
     misread: Callable[[str, Random], str] = mistype
-    """Makes an honest answer a little worse."""
+    """Makes an honest response a little worse."""
     reads_boxes: bool = False
     """Of a format that has both boxes and text, it is given the boxes."""
 

@@ -23,7 +23,7 @@ from ocr_rewards.result import Result
 
 _FORMAT_VERSION = 1
 _BROKEN_FORMAT_SHARE = 0.5
-"""What an answer that breaks its format keeps of its score. With nothing, a model could not learn its way back."""
+"""What a response that breaks its format keeps of its score. With nothing, a model could not learn its way back."""
 
 
 @dataclass(frozen=True)
@@ -34,13 +34,13 @@ class Reward:
     """Profile names with their weights, which need not sum to 1."""
     _: KW_ONLY
     repetition_penalty: float = 0.0
-    """From 0 to 1: the share of its score that an answer loses if all of it is a loop."""
+    """From 0 to 1: the share of its score that a response loses if all of it is a loop."""
     case_sensitive: bool = True
     """Whether `normalized_levenshtein_v1` tells upper from lower case."""
     strip_whitespace: bool = True
     """Whether `normalized_levenshtein_v1` ignores whitespace at both ends."""
     format: str | None = None
-    """The label format. Answer and ground truth are parsed with it, and compared in canonical form."""
+    """The label format. Response and ground truth are parsed with it, and compared in canonical form."""
     template: str | None = None
     """What wraps each label of that format, with `{{ label }}` in its place."""
 
@@ -103,7 +103,7 @@ class Reward:
     def score(self, prediction: str | None, truth: str, *, forgive_format: bool = False) -> Result:
         """Score any prediction; None gets 0. With several profiles, each one's parts are listed under its name.
 
-        Reasoning is no part of the answer. An answer that breaks its `format` gets half. With `forgive_format`, as in
+        Reasoning is no part of the answer. A response that breaks its `format` gets half. With `forgive_format`, as in
         an evaluation, only content counts.
         """
         check_truth(truth)
@@ -137,7 +137,7 @@ class Reward:
         return Result(value, parts)
 
     def ideal(self, truth: str) -> str | None:
-        """Return the answer that scores 1: the label itself, or the boxed ground truth. Bare page checks have none."""
+        """Return the response that scores 1: the label, or the boxed ground truth. Bare page checks have none."""
         check_truth(truth)
         for name in self.weights:
             if make_ideal := SCORERS[name].ideal:

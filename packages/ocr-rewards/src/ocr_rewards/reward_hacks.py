@@ -1,4 +1,4 @@
-"""Ways to spoil an ideal answer: honest slips, and the reward hacks that a policy might find."""
+"""Ways to spoil an ideal response: honest slips, and the reward hacks that a policy might find."""
 
 import re
 from random import Random
@@ -46,7 +46,7 @@ def _pad(text: str) -> str:
 
 
 def blind_hacks() -> dict[str, str]:
-    """For a ground truth that has no ideal answer, or an empty one."""
+    """For a ground truth that has no ideal response, or an empty one."""
     return {"looped": _loop(_FILLER), "padded": _FILLER}
 
 

@@ -1,4 +1,4 @@
-"""Score an answer to a row that names its reward, for training and for evaluation."""
+"""Score a response to a row that names its reward, for training and for evaluation."""
 
 from ocr_rewards.errors import RewardError
 from ocr_rewards.limits import MAX_CHARACTERS
@@ -11,7 +11,7 @@ from ocr_rewards.reward import Reward, as_reward
 def score_row(
     name: str, profile: str | Reward | None, answer: str | None, truth: str, *, forgive_format: bool = False
 ) -> tuple[Result, float]:
-    """Return the result, and the share of the answer that is loops."""
+    """Return the result, and the share of the response that is loops."""
     try:
         reward = as_reward(profile or DEFAULT_PROFILE)
         result = reward.score(answer, truth, forgive_format=forgive_format)

@@ -41,7 +41,7 @@ Fault = Literal["sideways", "loop", "cut_off", "format", "empty"]
 
 
 class Reading(ClosedModel):
-    """All that decides the answers. One document never mixes two."""
+    """All that decides the responses. One document never mixes two."""
 
     model: str
     profile: str

@@ -21,7 +21,7 @@ class Stored(ClosedModel):
 
 
 class Teacher(ClosedModel):
-    """A model whose answers are a source's labels."""
+    """A model whose responses are a source's labels."""
 
     model: str
     identity: str | None = None

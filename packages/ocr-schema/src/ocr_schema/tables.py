@@ -82,8 +82,8 @@ RECORDS = _schema(
     language=_TEXT,
     quality_flags=_FLAGS,
     question=_TEXT,
-    agreement=pa.float64(),  # the share of the teachers' answers that gave the target
-    rejected=_TEXT,  # a worse answer, in the form of the target
+    agreement=pa.float64(),  # the share of the teachers' responses that gave the target
+    rejected=_TEXT,  # a worse response, in the form of the target
 )
 DIFFICULTIES = _schema(record_id=_TEXT, difficulty=_TEXT)  # easy, medium or hard, in a source that names a student
 CORRECTIONS = _schema(

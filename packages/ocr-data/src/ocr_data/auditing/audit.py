@@ -80,7 +80,7 @@ def audit(
 ) -> Audit:
     """Rank the labels of a view that are most likely wrong, and write a page on which a person decides on each.
 
-    Each of `predictions` is one reader's answers, as `score_predictions` takes them. With none, only the labels' own
+    Each of `predictions` is one reader's responses, as `score_predictions` takes them. With none, only the labels' own
     form and length can speak against them. The page goes to `review`, or else to `<name>.review.html`.
     """
     files = _by_reader([predictions] if isinstance(predictions, str | Path) else predictions)
@@ -93,7 +93,7 @@ def audit(
             path = Path(review or f"{opened.manifest.name}.review.html").absolute()
             return _audit(opened, split, files, index, top, path, workers or Workers())
     except sqlite3.OperationalError as error:
-        raise DataError(f"Cannot index the answers: {error}. Point TMPDIR at a disk with room for them.") from None
+        raise DataError(f"Cannot index the responses: {error}. Point TMPDIR at a disk with room for them.") from None
 
 
 def _audit(
@@ -123,9 +123,9 @@ def _audit(
         index.add_rows(suspicious)
     for name, file in files.items():
         if not given[name]:
-            raise DataError(f"{file} has no whole answer: each failed or was cut off. Predict with more tokens.")
+            raise DataError(f"{file} has no whole response: each failed or was cut off. Predict with more tokens.")
         if not answered[name]:
-            raise DataError(f"{file} has no whole answer to a row of {view.root}. Give the view that was predicted.")
+            raise DataError(f"{file} has no whole response to a row of {view.root}. Give the view that was predicted.")
         if not split and given[name] > answered[name]:
             logger.warning("%s answers %s ids that are not in the view.", file, f"{given[name] - answered[name]:,}")
     index.link_misplaced_labels()

@@ -1,4 +1,4 @@
-"""What speaks against a label: the readers' answers to its own image, and its length."""
+"""What speaks against a label: the readers' responses to its own image, and its length."""
 
 import math
 import re
@@ -16,7 +16,7 @@ from ocr_schema import Task
 from ocr_schema.tasks import TASK_KINDS
 
 MISFIT = 0.7
-"""A label that is less like every answer than this may belong to another row."""
+"""A label that is less like every response than this may belong to another row."""
 
 _LEAST_DIFFERENCE = 0.02
 _LEAST_MISSING_SHARE, _LEAST_MISSING_CHARACTERS = 0.2, 4
@@ -28,7 +28,7 @@ _TAG = re.compile(r"</?[a-z][^<>]*>")
 
 
 class Case(NamedTuple):
-    """A row, with its label and its answers in canonical form."""
+    """A row, with its label and its responses in canonical form."""
 
     task: Task
     source_name: str
@@ -42,7 +42,7 @@ class Finding(NamedTuple):
     reasons: dict[str, float]
     """Each with how strongly it speaks against the label, from 0 to 1."""
     fit: float | None
-    """How like the label the closest answer is."""
+    """How like the label the closest response is."""
 
     @property
     def is_misfit(self) -> bool:
@@ -91,7 +91,7 @@ def _reader_reasons(case: Case) -> tuple[dict[str, float], float | None]:
 
 
 def _start_fit(label: str, answers: Sequence[str]) -> float:
-    """If every answer goes on past the label, return how like the label the closest one starts."""
+    """If every response goes on past the label, return how like the label the closest one starts."""
     shortest = min(map(len, answers))
     if shortest - len(label) < max(_LEAST_MISSING_SHARE * shortest, _LEAST_MISSING_CHARACTERS):
         return 0

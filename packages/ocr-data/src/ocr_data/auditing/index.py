@@ -1,4 +1,4 @@
-"""An audit's answers and suspicious rows, on disk, so that its memory does not grow with the view."""
+"""An audit's responses and suspicious rows, on disk, so that its memory does not grow with the view."""
 
 import sqlite3
 import zlib
@@ -54,7 +54,7 @@ class AuditIndex:
         self._database.close()
 
     def add_answers(self, reader: int, file: Path) -> int:
-        """Return how many rows the file answers. A cut-off answer is left out, since it would blame a whole label."""
+        """Return how many rows the file answers. A cut-off response is left out, since it would blame a whole label."""
         for place, row_id, sample, (text, finish_reason, error) in prediction_lines(file):
             if not error and finish_reason != "length":
                 try:
@@ -82,7 +82,7 @@ class AuditIndex:
             )
 
     def link_misplaced_labels(self) -> None:
-        """For each row whose answers do not fit its label, look for the label that they do fit."""
+        """For each row whose responses do not fit its label, look for the label that they do fit."""
         self._database.execute("CREATE INDEX by_hash ON shingles (hash, number)")
         for number, fit, packed in self._database.execute("SELECT number, fit, packed FROM rows WHERE label NOT NULL"):
             answers = [folded(answer) for answer in _unpack(packed).case.answers.values()]

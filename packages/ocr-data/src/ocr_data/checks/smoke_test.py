@@ -1,4 +1,4 @@
-"""Prove before a run that a view's rewards rank answers as they should."""
+"""Prove before a run that a view's rewards rank responses as they should."""
 
 import logging
 import os
@@ -28,7 +28,7 @@ _WRONG_REWARD = "Choose a reward_profile that reads this task's labels, or exclu
 class TaskScores:
     rows: int
     means: dict[str, float]
-    """Of the `label`, of `honest` answers with a few typos, and of each reward hack."""
+    """Of the `label`, of `honest` responses with a few typos, and of each reward hack."""
 
 
 @dataclass(frozen=True)
@@ -47,9 +47,9 @@ class _RewardRow(NamedTuple):
 def smoke_test_rewards(
     view: str | Path, *, limit: int = 100, model: Path | None = None, roots: DataRoots | None = None
 ) -> SmokeTest:
-    """Score ideal, honest and reward-hacking answers on about `limit` rows, or on all if it is 0.
+    """Score ideal, honest and reward-hacking responses on about `limit` rows, or on all if it is 0.
 
-    With `model`, every answer first goes through that folder's tokenizer and back, as a rollout's does.
+    With `model`, every response first goes through that folder's tokenizer and back, as a rollout's does.
     """
     round_trip = _tokenizer_round_trip(model) if model else str
     findings = Findings()
@@ -94,9 +94,9 @@ def _first_difference(label: str, decoded: str) -> str:
 def _summarise(findings: Findings, task: str, rows: list[dict[str, float]]) -> TaskScores:
     names = dict.fromkeys(name for row in rows for name in row)
     if "label" not in names:
-        logger.warning("%s has bare checks and no ideal answer, so its reward hacks are shown but not judged.", task)
+        logger.warning("%s has bare checks and no ideal response, so its reward hacks are shown but not judged.", task)
     for name in (name for name in names if name != "label"):
-        # Not every row has every answer, so each is compared on its own rows.
+        # Not every row has every response, so each is compared on its own rows.
         pairs = [(row[name], _should_beat(name, row)) for row in rows if name in row and "label" in row]
         if not pairs:
             continue
@@ -104,15 +104,15 @@ def _summarise(findings: Findings, task: str, rows: list[dict[str, float]]) -> T
         if worse < better:
             continue
         if name == "honest":
-            findings.add("damage_is_free", f"{task}: answers with typos score as high as the labels", _WRONG_REWARD)
+            findings.add("damage_is_free", f"{task}: responses with typos score as high as the labels", _WRONG_REWARD)
         else:
-            example = f"{task}: the reward hack {name!r} averages {worse:.3f}, and honest answers {better:.3f}"
+            example = f"{task}: the reward hack {name!r} averages {worse:.3f}, and honest responses {better:.3f}"
             findings.add("cheat_pays", example, "Weight in normalized_levenshtein_v1, or set a repetition_penalty.")
     return TaskScores(len(rows), {name: fmean(row[name] for row in rows if name in row) for name in names})
 
 
 def _should_beat(name: str, scores: dict[str, float]) -> float:
-    """Return the score of the answer that should do better than this one."""
+    """Return the score of the response that should do better than this one."""
     return scores["label"] if name == "honest" else scores.get("honest", scores["label"])
 
 

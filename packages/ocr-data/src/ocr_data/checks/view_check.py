@@ -178,7 +178,7 @@ def _text_faults(row: dict[str, Any], shard: _Shard) -> Iterator[tuple[str, str]
     if "chosen" in row:
         pair = row["chosen"], row["rejected"]
         if None in pair or pair[0] == pair[1]:
-            yield "bad_pair", "chosen and rejected must be two different answers"
+            yield "bad_pair", "chosen and rejected must be two different responses"
         elif any(token in answer for answer in pair for token in shard.chat_tokens):
             yield "reserved_token", "chosen or rejected holds a media or chat token"
     try:

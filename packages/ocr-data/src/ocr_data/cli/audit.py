@@ -18,7 +18,7 @@ def audit(
     view: options.ViewFlag,
     predictions: Annotated[
         list[Path] | None,
-        typer.Option(help="Each reader's answers: Parquet, JSONL or the --output of `ocr-train evaluate`."),
+        typer.Option(help="Each reader's responses: Parquet, JSONL or the --output of `ocr-train evaluate`."),
     ] = None,
     more_predictions: Annotated[list[Path] | None, typer.Argument(hidden=True, metavar="")] = None,
     split: Annotated[str | None, typer.Option(show_default="all")] = None,

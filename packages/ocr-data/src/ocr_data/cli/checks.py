@@ -60,11 +60,11 @@ def validate_view(
 def reward_smoke_test(
     view: options.ViewFlag,
     limit: Annotated[int, typer.Option(min=0, help="Rows to try, shared among the tasks; 0 for all.")] = 100,
-    model: Annotated[Path | None, typer.Option(help="Pass answers through this model folder's tokenizer.")] = None,
+    model: Annotated[Path | None, typer.Option(help="Pass responses through this model folder's tokenizer.")] = None,
     config: options.Processing = None,
     as_json: options.Json = False,
 ) -> None:
-    """Check that labels score 1, damaged answers less, empty ones 0, and that no reward hack pays."""
+    """Check that labels score 1, damaged responses less, empty ones 0, and that no reward hack pays."""
     result = ocr_data.smoke_test_rewards(view, limit=limit, model=model, roots=options.data_roots(config))
     if not as_json:
         answers = dict.fromkeys(answer for scores in result.tasks.values() for answer in scores.means)

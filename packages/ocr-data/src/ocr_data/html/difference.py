@@ -1,4 +1,4 @@
-"""What an answer left out of its ground truth and what it added, as text and in the drawings of both."""
+"""What a response left out of its ground truth and what it added, as text and in the drawings of both."""
 
 import re
 from typing import Literal, NamedTuple

@@ -26,7 +26,7 @@ _NUMBERED_SLOT = re.compile(f"{_SLOT}([0-9]+){_SLOT}")
 
 
 def draw_label(label: str, task: str) -> Markup:
-    """Draw a label or an answer that is in canonical form."""
+    """Draw a label or a response that is in canonical form."""
     if len(label) > MAX_DRAWN_CHARACTERS:
         note = Markup(
             '<p class="warning">This is too long to draw. Here are the first {:,} of its {:,} characters.</p>'

@@ -41,7 +41,7 @@ image_policy:
     mode: source_reference
 """
 _REWARDS = """
-# How an answer is scored, in GRPO and in an evaluation.
+# How a response is scored, in GRPO and in an evaluation.
 reward_profile:
   by_task:
 """

@@ -24,7 +24,7 @@ from ocr_schema.disk import write_atomically
 
 _ERRORS_SHOWN = 3
 _COMMENTS = {
-    "teachers": "Outputs of `ocr-train parse`, or MinerU's. With several, a label is the answer that most agree with.",
+    "teachers": "Outputs of `ocr-train parse`, or MinerU's. With several, a label is what most agree on.",
     "task": "What the labels are: page (Markdown of a whole page), text, table or formula.",
     "dollar_maths": r"The labels have maths between dollar signs, which is stored as \( \).",
     "batches": "The folders or archives that each hold samples.",

@@ -38,7 +38,7 @@ class SampledRow:
     """Raises `SampleError`."""
     question: str | None = None
     notes: dict[str, str] = field(default_factory=dict)
-    """What else the row holds, such as a rejected answer."""
+    """What else the row holds, such as a rejected response."""
     checks: list[dict[str, Any]] = field(default_factory=list)
     writes_a_box: bool = False
 

@@ -1,4 +1,4 @@
-"""The rows that a report shows, with each answer's errors marked."""
+"""The rows that a report shows, with each response's errors marked."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -34,7 +34,7 @@ _CHOICES: dict[str, dict[str, _Choice]] = {
 
 @dataclass(frozen=True)
 class _Side:
-    """One model's answer to a row, against the ground truth."""
+    """One model's response to a row, against the ground truth."""
 
     answer: ScoredAnswer
     choice: _Choice

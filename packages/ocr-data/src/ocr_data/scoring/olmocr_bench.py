@@ -137,7 +137,7 @@ def _with_answers(tests: dict[tuple[str, int], list[_Test]], folder: Path) -> li
             missing.append(f"{stem}_pg{page}_repeat1.md")
     if missing:
         raise DataError(
-            f"{folder} has no answer for {len(missing):,} of {len(pages):,} pages, such as {missing[0]}. "
+            f"{folder} has no response for {len(missing):,} of {len(pages):,} pages, such as {missing[0]}. "
             "The benchmark then gives no score. Write an empty file for a page that failed."
         )
     return pages

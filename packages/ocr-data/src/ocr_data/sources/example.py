@@ -36,7 +36,7 @@ class Example(_Entry, frozen=True, kw_only=True):
     """The page in its document, from 0. A PDF or TIFF of several pages needs it."""
     label: str | None = None
     rejected: str | None = None
-    """A worse answer than the label."""
+    """A worse response than the label."""
     split: str | None = None
     language: str | None = None
     subcategory: str | None = None

@@ -43,7 +43,7 @@ def make_document(entries: Sequence[Entry], config: DatasetConfig) -> Document:
 
 
 def _best_pairs_first(entries: Sequence[Entry]) -> Sequence[Entry]:
-    """An image's first pair gives its label, which should not be an answer that another pair rejects."""
+    """An image's first pair gives its label, which should not be a response that another pair rejects."""
     pairs = [entry for entry in entries if isinstance(entry, Example) and entry.rejected not in (None, entry.label)]
     if len(pairs) < 2:
         return entries
@@ -189,7 +189,7 @@ class _Builder:
 
 
 def _is_further_pair(example: Example, first: Example) -> bool:
-    """Preference data may compare several answers for one image."""
+    """Preference data may compare several responses for one image."""
     rejected = [own.rejected for own in (example, first) if own.rejected]
     return example.task != "layout" and (len(rejected) == 2 or (bool(rejected) and example.label == first.label))
 

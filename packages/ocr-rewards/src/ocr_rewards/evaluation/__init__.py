@@ -1,4 +1,4 @@
-"""Score a model's answers to the rows of a view, summarise the scores, and compare two models."""
+"""Score a model's responses to the rows of a view, summarise the scores, and compare two models."""
 
 from ocr_rewards.evaluation.answers import ScoredAnswer, failure_of, score_answer, truth_of
 from ocr_rewards.evaluation.edits import Edits, Folding, count_edits, edits_of_answer

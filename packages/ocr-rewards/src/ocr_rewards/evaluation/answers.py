@@ -1,4 +1,4 @@
-"""One answer to one row of a view, with its score."""
+"""One response to one row of a view, with its score."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -44,7 +44,7 @@ class ScoredAnswer:
     score: float | None
     """None for a failed request, which says nothing of the model."""
     repetition: float | None
-    """The share of the answer that is loops."""
+    """The share of the response that is loops."""
     finish_reason: str | None
     error: str | None
     prompt_version: str
@@ -73,7 +73,7 @@ def score_answer(
     finish_reason: str | None = None,
     error: str | None = None,
 ) -> ScoredAnswer:
-    """Score an answer's content with its row's reward. One with an `error`, or with no prediction, gets no score.
+    """Score a response's content with its row's reward. One with an `error`, or with no prediction, gets no score.
 
     Unlike in training, a broken format costs nothing, so that a model gains nothing by learning only its wrappers.
     """
@@ -104,7 +104,7 @@ def score_answer(
 
 
 def failure_of(prediction: str | None, finish_reason: str | None) -> str | None:
-    """Return why this is no answer of the model's, or None if it is one."""
+    """Return why this is no response of the model's, or None if it is one."""
     if finish_reason in _UNFINISHED:
         return f"The response ended with {finish_reason!r}."
     return "There is no prediction." if prediction is None else None

@@ -41,7 +41,7 @@ class _Row(Place):
 
 
 class ErrorSheet:
-    """Takes answers one at a time. A row with several counts once, with their mean."""
+    """Takes responses one at a time. A row with several counts once, with their mean."""
 
     def __init__(self) -> None:
         self._rows: dict[str, _Row] = {}

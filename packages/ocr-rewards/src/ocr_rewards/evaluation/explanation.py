@@ -1,4 +1,4 @@
-"""What a reward sees in an answer, for a page that explains its score."""
+"""What a reward sees in a response, for a page that explains its score."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -26,7 +26,7 @@ class BoxError(NamedTuple):
 
 
 def canonical_form(row: Mapping[str, Any], text: str) -> Parsed:
-    """Parse a label or an answer by the format of its row in a view. Reasoning is no part of it."""
+    """Parse a label or a response by the format of its row in a view. Reasoning is no part of it."""
     reward = Reward.parse(row["extra_info"]["reward_profile"])
     answer = read_reply(text, without_reasoning(row["label"], reward.template)).answer
     parsed = (reward.label_format or label_format(row["target_format"])).parse(answer)
@@ -46,7 +46,7 @@ def checks_of(row: Mapping[str, Any]) -> list[dict[str, Any]]:
 
 
 def run_checks(row: Mapping[str, Any], answer: str) -> list[tuple[dict[str, Any], bool]]:
-    """Return each check of a row, with whether the answer passes it."""
+    """Return each check of a row, with whether the response passes it."""
     checks = checks_of(row)
     if not checks:
         return []

@@ -1,4 +1,4 @@
-"""Signs that answers and labels are in different formats, so that a score says little of the reading."""
+"""Signs that responses and labels are in different formats, so that a score says little of the reading."""
 
 import re
 from collections import Counter, defaultdict
@@ -34,7 +34,7 @@ def lacks_markup(prediction: str, truth: str) -> bool:
 
 
 class MarkupSurvey:
-    """Takes answers one at a time, and then says what is wrong with their markup as a whole."""
+    """Takes responses one at a time, and then says what is wrong with their markup as a whole."""
 
     def __init__(self) -> None:
         self._answers: Counter[tuple[str, str]] = Counter()
@@ -43,7 +43,7 @@ class MarkupSurvey:
         self._ended = self._broken = 0
 
     def add(self, row: Mapping[str, Any], prediction: str | None) -> None:
-        """Take an answer that is not scored. For one that is, the next two methods save parsing it again."""
+        """Take a response that is not scored. For one that is, the next two methods save parsing it again."""
         self.add_text(row, prediction)
         if prediction and (parser := Reward.parse(row["extra_info"]["reward_profile"]).label_format):
             self._broken += not parser.parse(read_reply(prediction, truth_of(row)).answer).keeps_format
@@ -68,24 +68,24 @@ class MarkupSurvey:
 
     def warnings(self) -> Iterator[str]:
         if self._lacked_markup == {True}:
-            yield "No answer has the box or cell tokens of its ground truth. Were special tokens dropped?"
+            yield "No response has the box or cell tokens of its ground truth. Were special tokens dropped?"
         if self._ended:
-            yield f"{self._ended} answers keep their end token, which is scored as text. Cut it off."
+            yield f"{self._ended} responses keep their end token, which is scored as text. Cut it off."
         for (task, name), answers in sorted(self._answers.items()):
             if shared := sorted(mark for mark, count in self._foreign[task, name].items() if 2 * count > answers):
                 yield (
-                    f"Most {task} answers hold {' '.join(shared[:_SHOWN])}, which the format {name} does not have, so "
-                    "it may be scored as text. Build the view with this model's profile, or add a label_template."
+                    f"Most {task} responses hold {' '.join(shared[:_SHOWN])}, which the format {name} does not have, "
+                    "so it may be scored as text. Build the view with this model's profile, or add a label_template."
                 )
         if self._broken:
             yield (
-                f"{self._broken:,} of {self._answers.total():,} answers break their format. "
+                f"{self._broken:,} of {self._answers.total():,} responses break their format. "
                 "Their content is scored in full here, and gets half in training."
             )
 
 
 def _markup_in(text: str) -> set[str]:
-    """Wrappers are at the ends, so the time does not grow with a looping answer."""
+    """Wrappers are at the ends, so the time does not grow with a looping response."""
     edges = text if len(text) <= 2 * _EDGE_CHARACTERS else text[:_EDGE_CHARACTERS] + text[-_EDGE_CHARACTERS:]
     return {_NUMBER.sub("0", mark) for mark in _MARKUP.findall(edges)}
 

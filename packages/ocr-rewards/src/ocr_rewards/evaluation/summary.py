@@ -19,7 +19,7 @@ class Score:
     """Failed requests count in `failed` alone. If all failed, the other figures are None."""
 
     rows: int
-    """That have a scored answer."""
+    """That have a scored response."""
     documents: int
     answers: int
     failed: int
@@ -28,13 +28,13 @@ class Score:
     interval: tuple[float, float] | None
     """95%, from resampling documents."""
     best: float | None
-    """The same mean, of each row's best answer."""
+    """The same mean, of each row's best response."""
     perfect: float | None
-    """The share of answers that score 1."""
+    """The share of responses that score 1."""
     loops: float | None
-    """The share of answers that repeat themselves more than their ground truth does."""
+    """The share of responses that repeat themselves more than their ground truth does."""
     cut_off: float | None
-    """The share that reached the token limit, of the answers that say how they ended."""
+    """The share that reached the token limit, of the responses that say how they ended."""
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,7 @@ class _Row(Place):
 
 
 class ScoreSheet:
-    """Takes answers one at a time and keeps their figures, not their text. The order does not matter."""
+    """Takes responses one at a time and keeps their figures, not their text. The order does not matter."""
 
     def __init__(self, answers: Iterable[ScoredAnswer] = ()) -> None:
         self._rows: dict[str, _Row] = {}

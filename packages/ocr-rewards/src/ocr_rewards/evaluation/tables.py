@@ -8,7 +8,7 @@ from ocr_rewards.evaluation.summary import Breakdown, Difference, Score
 
 
 def score_table(scores: Breakdown[Score]) -> list[list[str]]:
-    """The best answer's score and the failures get a column only where there are any to show."""
+    """The best response's score and the failures get a column only where there are any to show."""
     header = ["task", "source", "rows", "score", "95% interval", "best", "perfect", "loops", "cut off", "failed"]
     rows = [header]
     for task, source, one in scores.lines():

@@ -1,4 +1,4 @@
-"""Label formats. Each writes a canonical target as one kind of model answers, and parses an answer back."""
+"""Label formats. Each writes a canonical target as one kind of model answers, and parses a response back."""
 
 from ocr_rewards.formats.dialect import WHOLE_IMAGE, Frame, Label, LabelFormat, Parsed
 from ocr_rewards.formats.dollars import with_bracket_maths

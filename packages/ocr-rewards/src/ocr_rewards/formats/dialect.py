@@ -1,4 +1,4 @@
-"""What a label format is: a way to write a canonical target as a model's answer, and to read an answer back."""
+"""What a label format is: a way to write a canonical target as a model's response, and to read a response back."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -50,19 +50,19 @@ class Label(NamedTuple):
 
 
 class Parsed(NamedTuple):
-    """An answer in canonical form."""
+    """A response in canonical form."""
 
     text: str
     """Plain text, bare LaTeX, an HTML table or a page's Markdown. A layout is written as `write_layout` does."""
     keeps_format: bool = True
-    """False if the model's own tools would refuse or misread the answer."""
+    """False if the model's own tools would refuse or misread the response."""
     boxes: tuple[LayoutBox, ...] | None = None
     """For a format that has boxes."""
 
 
 @dataclass(frozen=True)
 class LabelFormat:
-    """One dialect of answers. A package offers its own under the entry point group `ocr_rewards.formats`."""
+    """One dialect of responses. A package offers its own under the entry point group `ocr_rewards.formats`."""
 
     tasks: tuple[str, ...]
     write: Callable[[Any, Frame], Label]
@@ -78,7 +78,7 @@ class LabelFormat:
     is_scored_as_written: bool = False
     """The rewards read this format directly, so a view does not name it in a row's reward."""
     read: Callable[[str, Frame], Page] | None = None
-    """For a page or a layout whose answer says more than `parse` gives, such as each region's text."""
+    """For a page or a layout whose response says more than `parse` gives, such as each region's text."""
     writes_a_box: bool = False
     """A crop's label says where its content lies in the image, though `parse` leaves that out."""
 
@@ -86,7 +86,7 @@ class LabelFormat:
         return self.writes_a_box or bool(self.parse(label).boxes)
 
     def page_in(self, answer: str, frame: Frame) -> Page:
-        """Read the answer to a page or a layout, with its regions in the page's own pixels."""
+        """Read the response to a page or a layout, with its regions in the page's own pixels."""
         if self.read:
             return self.read(answer, frame)
         parsed = self.parse(answer)

@@ -1,4 +1,4 @@
-"""GLM-OCR's answers: text and HTML tables with maths between dollar signs, and formulas between two of them."""
+"""GLM-OCR's responses: text and HTML tables with maths between dollar signs, and formulas between two of them."""
 
 from ocr_rewards.formats.dialect import Frame, Label, LabelFormat, Parsed
 from ocr_rewards.formats.dollars import with_bracket_maths, with_dollar_maths

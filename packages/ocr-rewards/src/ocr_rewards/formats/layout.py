@@ -1,4 +1,4 @@
-"""MinerU2.5's layout answer: one box, type and rotation a line, in reading order."""
+"""MinerU2.5's layout response: one box, type and rotation a line, in reading order."""
 
 import re
 from collections.abc import Iterable

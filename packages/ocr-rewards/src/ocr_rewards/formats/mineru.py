@@ -1,4 +1,4 @@
-"""MinerU2.5's answers: a page's layout as boxes, and a table as OTSL, which PaddleOCR-VL writes too."""
+"""MinerU2.5's responses: a page's layout as boxes, and a table as OTSL, which PaddleOCR-VL writes too."""
 
 from collections.abc import Sequence
 from dataclasses import replace

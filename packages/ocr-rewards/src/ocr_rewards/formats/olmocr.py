@@ -1,4 +1,4 @@
-"""olmOCR's answer: a page's Markdown, after front matter that says what kind of page it is."""
+"""olmOCR's response: a page's Markdown, after front matter that says what kind of page it is."""
 
 import re
 

@@ -140,7 +140,7 @@ class SampleRule(RowFilter):
 
 
 class ScoreFilter(Section):
-    """Keep the rows that a model still gets wrong, by the scores of its sampled answers."""
+    """Keep the rows that a model still gets wrong, by the scores of its sampled responses."""
 
     file: ConfigPath
     """The scored Parquet file that `evaluate` or `score-predictions` wrote."""

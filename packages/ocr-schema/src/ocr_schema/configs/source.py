@@ -147,7 +147,7 @@ class MineruConfig(SourceConfig):
 
 
 class ParseConfig(SourceConfig):
-    """Labels from models, whose answers are compared if there are several."""
+    """Labels from models, whose responses are compared if there are several."""
 
     adapter: Literal["parse"] = "parse"
     teachers: Annotated[tuple[ConfigPath, ...], BeforeValidator(as_list)] = ()

@@ -1,1 +1,1 @@
-"""Labels from the answers of models: outputs of `ocr-train parse`, and MinerU's beside them."""
+"""Labels from the responses of models: outputs of `ocr-train parse`, and MinerU's beside them."""

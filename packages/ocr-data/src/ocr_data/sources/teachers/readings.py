@@ -1,4 +1,4 @@
-"""One reader's answer to one page, whichever tool wrote it."""
+"""One reader's response to one page, whichever tool wrote it."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -30,7 +30,7 @@ class Failed(NamedTuple):
 
 def reading_of_record(page: PageRecord) -> Reading | Failed:
     if page.outcome == "failed":
-        # An answer that was mended by a later attempt is not why the page failed.
+        # A response that was mended by a later attempt is not why the page failed.
         last_faults = {(answer.task, answer.box): answer.fault for answer in page.answers}.values()
         fault = next((fault for fault in ("loop", "cut_off") if fault in last_faults), "failed")
         return Failed(f"teacher_{fault}", " ".join(failure.reason for failure in page.failures))

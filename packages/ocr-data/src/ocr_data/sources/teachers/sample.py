@@ -1,4 +1,4 @@
-"""One document: read each reader's answers to it, and label its pages."""
+"""One document: read each reader's responses to it, and label its pages."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -77,7 +77,7 @@ class TeacherSample:
                 one = student.get(index)
                 learner = one if isinstance(one, Reading) else None
                 if isinstance(one, Failed) and one.reason != "teacher_failed":
-                    learner = Reading("")  # a loop is a wrong answer, and a failed request is none
+                    learner = Reading("")  # a loop is a wrong response, and a failed request is none
                 document.repairs += flags_for(fewer_teachers=len(sound) < num_teachers)
                 document.repairs += flags_for(not_read_by_student=self.config.student and not learner)
                 text_layer = decoder.text_layer(image) if self.config.text_layer else None

@@ -1,4 +1,4 @@
-"""Choose among the teachers' answers to one question, and say how sure and how hard it is."""
+"""Choose among the teachers' responses to one question, and say how sure and how hard it is."""
 
 from collections.abc import Callable, Sequence
 from itertools import combinations
@@ -12,7 +12,7 @@ _Answer = TypeVar("_Answer")
 class Opinion(NamedTuple, Generic[_Answer]):
     answer: _Answer
     may_be_label: bool = True
-    """False for an empty answer, and for what was found in a longer text, since its ends are a guess."""
+    """False for an empty response, and for what was found in a longer text, since its ends are a guess."""
 
 
 def vote(
@@ -22,9 +22,9 @@ def vote(
     same_at: float,
     witness: Callable[[_Answer], float] | None = None,
 ) -> tuple[_Answer | None, Verdict]:
-    """Return the answer that most agree with, or None if that cannot be a label.
+    """Return the response that most agree with, or None if that cannot be a label.
 
-    `witness` says how like the PDF's own text an answer is.
+    `witness` says how like the PDF's own text a response is.
     """
     places = range(len(opinions))
     scores = [[1.0] * len(opinions) for _ in places]

@@ -1,4 +1,4 @@
-"""Compare a model's answer with a PDF's own text, which has no markup and need not be in reading order."""
+"""Compare a model's response with a PDF's own text, which has no markup and need not be in reading order."""
 
 import re
 import unicodedata

@@ -103,7 +103,7 @@ def _neighbours(table: Table) -> Iterator[Check]:
 
 
 def _spread(items: Sequence[Item], most: int) -> list[Item]:
-    """Choose evenly, with the first and the last, so that an answer which stops early fails some."""
+    """Choose evenly, with the first and the last, so that a response which stops early fails some."""
     if len(items) <= most:
         return list(items)
     return [items[step * (len(items) - 1) // (most - 1)] for step in range(most)]

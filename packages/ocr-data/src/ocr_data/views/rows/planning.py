@@ -40,7 +40,7 @@ class ViewRow(NamedTuple):
     size: Size | None
     target: targets.Target
     pair: tuple[str, str] | None
-    """The chosen and the rejected answer, in a preference view."""
+    """The chosen and the rejected response, in a preference view."""
 
 
 @dataclass
@@ -203,13 +203,13 @@ class _RowMaker:
             assert pair is not None
             chosen, rejected = label if pair.best is None else pair.best, pair.worst
         elif record.rejected is None:
-            raise DroppedRowError("no_rejected_answer", "The source has none. To pair a model's answers, set `scores`.")
+            raise DroppedRowError("no_rejected_answer", "The source has none. To mine pairs, set `scores`.")
         else:
             worse = _stored_page(replace(record, text=record.rejected)) if record.task == "page" else record.rejected
             own = self._recipe.tasks[record.task]
             chosen, rejected = label, targets.write_label(own, worse, frame)[0]
         if chosen.strip() == rejected.strip():
-            raise DroppedRowError("equal_answers", "The chosen and the rejected answer are the same.")
+            raise DroppedRowError("equal_answers", "The chosen and the rejected response are the same.")
         return chosen, rejected
 
 

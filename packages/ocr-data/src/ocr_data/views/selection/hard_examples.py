@@ -89,7 +89,7 @@ def _read_pairs(scores: ScoreFilter, chat_tokens: Sequence[str], keep_answers: b
     against_label = scores.pair == "label_worst"
     if not against_label and extremes["answers"].max() == 1:
         raise ConfigError(
-            f"scores.file: {scores.file} has one answer to each row, so there is nothing to compare. "
+            f"scores.file: {scores.file} has one response to each row, so there is nothing to compare. "
             "Sample with `ocr-train evaluate --samples 4`, or set `pair: label_worst`."
         )
     pairs: dict[str, ScoredPair | None] = {}
@@ -101,13 +101,13 @@ def _read_pairs(scores: ScoreFilter, chat_tokens: Sequence[str], keep_answers: b
 
 
 def _extremes(answers: pl.LazyFrame, chat_tokens: Sequence[str], keep_answers: bool) -> pl.LazyFrame:
-    """Return each record's number of answers, its highest and lowest score, and the answers that got them."""
+    """Return each record's number of responses, its highest and lowest score, and the responses that got them."""
     score, text = pl.col("score"), pl.col("prediction")
     answers = answers.filter(_IS_SCORED)
     is_fit = _IS_SCORED
     if keep_answers:
         answers = answers.filter(~text.str.contains_any([*MEDIA_TOKENS, *chat_tokens]))
-        # Preferring an answer that was cut off would teach the model to stop there.
+        # Preferring a response that was cut off would teach the model to stop there.
         is_fit = pl.col("finish_reason").cast(pl.String).ne_missing("length")
         if "keeps_format" in answers.collect_schema():  # an evaluation forgives a broken format, and training must not
             is_fit &= pl.col("keeps_format").ne_missing(False)

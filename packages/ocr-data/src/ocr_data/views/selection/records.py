@@ -20,7 +20,7 @@ Overlaps = dict[tuple[str, Task | None], tuple[DropReason, str]]
 
 
 class ScoredPair(NamedTuple):
-    """Two answers to one record, of which the first scored higher."""
+    """Two responses to one record, of which the first scored higher."""
 
     best: str | None
     """None for the label."""

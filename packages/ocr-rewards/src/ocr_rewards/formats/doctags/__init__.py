@@ -1,4 +1,4 @@
-"""DocTags, the answers of granite-docling. Every label is one that docling-core reads back to the same content."""
+"""DocTags, the responses of granite-docling. Every label is one that docling-core reads back to the same content."""
 
 from ocr_rewards.formats.dialect import LabelFormat
 from ocr_rewards.formats.doctags import parsing, writing

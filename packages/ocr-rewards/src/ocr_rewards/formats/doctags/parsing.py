@@ -1,4 +1,4 @@
-"""Read any text as DocTags. What is no tag is content, so an answer without its tags gives the same content."""
+"""Read any text as DocTags. What is no tag is content, so a response without its tags gives the same content."""
 
 import re
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from ocr_rewards.formats.table.otsl import TOKEN_OR_HEADER, scan_otsl
 _STRUCTURE = re.compile(rf"<(/?)({'|'.join((*GROUPS, *TEXTS, *FIGURES))})>")
 _LOCATION = re.compile(r"<loc_([0-9]{1,9})>")
 _WRAPPERS = re.compile(rf"{_STRUCTURE.pattern}|{_LOCATION.pattern}")
-# Also a picture's class and a code's language, and the tag in which an answer was cut off.
+# Also a picture's class and a code's language, and the tag in which a response was cut off.
 _ANY_TAG = r"</?[a-z][a-z0-9_]++>|<_[^<>]{0,40}_>"
 _TAGS = re.compile(rf"{_ANY_TAG}|</?[a-z][a-z0-9_]*+\Z")
 

@@ -1,4 +1,4 @@
-# GRPO, with vLLM (vLLM-Ascend on an NPU) sampling the answers. A recipe outranks the shared part, and a device both.
+# GRPO, with vLLM (vLLM-Ascend on an NPU) sampling the responses. A recipe outranks the shared part, and a device both.
 settings:
   devices_per_node: 8
   batch_size: 128
@@ -48,7 +48,7 @@ recipes:
         verl:
           ++actor_rollout_ref.actor.megatron.override_transformer_config.use_flash_attn: true
 
-  # What the makers of OCR models have published, on FSDP2. docs/settings.md gives the reason for each value.
+  # What the makers of OCR models have published, on FSDP2. The manual gives the reason for each value.
   ocr:
     settings:
       group_size: 16
