@@ -1,6 +1,7 @@
-"""Atomic writes and locks, which keep files safe between processes, and the listing of a user's folder."""
+"""Atomic writes, hashes and locks, which keep files safe between processes, and the listing of a user's folder."""
 
 import fcntl
+import hashlib
 import os
 import secrets
 from collections.abc import Iterator
@@ -10,7 +11,7 @@ from typing import IO
 
 from ocr_schema.errors import BusyError, StoreError
 
-__all__ = ["hold_lock", "is_users", "list_folder", "replacing", "write_atomically"]
+__all__ = ["hold_lock", "is_users", "list_folder", "replacing", "sha256_of", "write_atomically"]
 
 _SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "lost+found")
 
@@ -36,6 +37,11 @@ def write_atomically(path: Path, content: bytes) -> None:
         file.write(content)
         file.flush()
         os.fsync(file.fileno())
+
+
+def sha256_of(path: str | Path) -> str:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """What `parse` stores of a document: a line that says what was read and by whom, and then a line for each page."""
 
-import hashlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal, Self
@@ -25,7 +24,6 @@ __all__ = [
     "RawAnswer",
     "Reading",
     "RegionRecord",
-    "checksum_of",
     "lines_with_offsets",
     "page_at",
     "page_in",
@@ -137,11 +135,6 @@ class PageRecord(ClosedModel):
     """In reading order. None if the model gives none."""
     dropped_regions: tuple[DroppedRegion, ...] = ()
     answers: tuple[RawAnswer, ...] = ()
-
-
-def checksum_of(path: str | Path) -> str:
-    with Path(path).open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def lines_with_offsets(path: Path) -> Iterator[tuple[int, bytes]]:

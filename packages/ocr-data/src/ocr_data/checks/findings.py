@@ -1,6 +1,5 @@
 """What a validation found, and the checks that the store and views have in common."""
 
-import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from ocr_schema.disk import sha256_of
 from ocr_schema.manifests import StoredFile
 
 _EXAMPLES = 5
@@ -48,9 +48,8 @@ def check_stored_file(findings: Findings, root: Path, file: StoredFile, schema: 
     """Check a file against its manifest and schema, and tell whether its rows can be checked too."""
     path = root / file.path
     try:
-        with path.open("rb") as content:
-            if hashlib.file_digest(content, "sha256").hexdigest() != file.sha256:
-                findings.add("changed_file", f"{path} is not the file that its manifest lists", remedy)
+        if sha256_of(path) != file.sha256:
+            findings.add("changed_file", f"{path} is not the file that its manifest lists", remedy)
         if schema is None:
             return False
         found = pq.ParquetFile(path).schema_arrow

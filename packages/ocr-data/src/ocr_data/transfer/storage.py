@@ -9,6 +9,7 @@ from typing import IO
 from ocr_data.units.publish import sole_writer
 from ocr_data.views.folders import VIEW_FOLDERS, view_staging
 from ocr_schema import StoreError
+from ocr_schema.disk import sha256_of
 from ocr_schema.images import ImageFinder
 
 
@@ -39,8 +40,7 @@ class Folder:
 
     def sha256(self, name: str) -> str | None:
         try:
-            with self._path(name).open("rb") as file:
-                return hashlib.file_digest(file, "sha256").hexdigest()
+            return sha256_of(self._path(name))
         except FileNotFoundError:
             return None
 

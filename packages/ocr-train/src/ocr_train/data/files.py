@@ -1,7 +1,6 @@
 """Expand what users give as training data into Parquet files, and tell what those hold."""
 
 import glob
-import hashlib
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ocr_schema import OcrError, StoreError, View, ids
+from ocr_schema.disk import sha256_of
 from ocr_schema.images import ImageFinder
 from ocr_schema.view import image_finder_for
 
@@ -77,7 +77,7 @@ def content_hashes(files: Sequence[Path]) -> list[str]:
         for stored in stored_files
     }
     with ThreadPoolExecutor() as pool:
-        hashes = pool.map(lambda file: known.get(file.resolve()) or _sha256(file), files)
+        hashes = pool.map(lambda file: known.get(file.resolve()) or sha256_of(file), files)
     pairs = zip(hashes, processor_options(files), strict=True)
     return [ids.fingerprint([content, options]) if options else content for content, options in pairs]
 
@@ -85,11 +85,6 @@ def content_hashes(files: Sequence[Path]) -> list[str]:
 def cache_root() -> Path:
     default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "ocr-train")
     return Path(os.environ.get("OCR_CACHE_DIR") or default).expanduser().absolute()
-
-
-def _sha256(file: Path) -> str:
-    with file.open("rb") as content:
-        return hashlib.file_digest(content, "sha256").hexdigest()
 
 
 def _expand(location: str) -> list[Path]:

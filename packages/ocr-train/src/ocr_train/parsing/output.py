@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from ocr_schema import ConfigError, StoreError
 from ocr_schema.configs import ClosedModel
-from ocr_schema.disk import hold_lock
+from ocr_schema.disk import hold_lock, sha256_of
 from ocr_schema.parsed import (
     BENCHMARK_RECORDS,
     REMEDY,
@@ -20,7 +20,6 @@ from ocr_schema.parsed import (
     DocumentRecord,
     PageRecord,
     RawAnswer,
-    checksum_of,
     lines_with_offsets,
     page_at,
     page_in,
@@ -143,7 +142,7 @@ class Journal:
         else:
             markdown = self._output.markdown(self._document, 1)
             self._replace(markdown, _markdown(self._pages()))
-            changes["markdown_sha256"] = checksum_of(markdown)
+            changes["markdown_sha256"] = sha256_of(markdown)
         head = self._head.model_copy(update=changes)
         self._replace(self._output.record(self._document), map(_line, chain([head], self._pages())))
         self._path.unlink()

@@ -10,7 +10,8 @@ from pathlib import Path, PurePath
 from typing import NamedTuple
 
 from ocr_schema import ConfigError, SampleError, StoreError
-from ocr_schema.parsed import DocumentRecord, Reading, checksum_of, lines_with_offsets
+from ocr_schema.disk import sha256_of
+from ocr_schema.parsed import DocumentRecord, Reading, lines_with_offsets
 from ocr_train.parsing.documents import Document, printable
 from ocr_train.parsing.output import Journal, Output
 from ocr_train.parsing.pages import list_pages
@@ -69,7 +70,7 @@ class Planner:
 
     def head_of(self, work: Work, layout: Layout | None) -> DocumentRecord:
         try:
-            status, checksum = Path(work.document.path).stat(), checksum_of(work.document.path)
+            status, checksum = Path(work.document.path).stat(), sha256_of(work.document.path)
         except OSError as error:
             raise SampleError(f"Cannot read {work.document.path}: {error.strerror}. Restore it.") from None
         return DocumentRecord(
@@ -132,7 +133,7 @@ class Planner:
 
         def is_edited() -> bool:
             has_checksum = is_published and head.markdown_sha256 and markdown.exists()
-            return bool(has_checksum) and checksum_of(markdown) != head.markdown_sha256
+            return bool(has_checksum) and sha256_of(markdown) != head.markdown_sha256
 
         if not _is_of(head, document):
             if head.path != printable(document.path):
@@ -174,6 +175,6 @@ def _is_of(head: DocumentRecord, document: Document) -> bool:
     try:
         status = Path(document.path).stat()
         stamp = printable(document.path), status.st_size, status.st_mtime_ns
-        return stamp == (head.path, head.size_bytes, head.modified_ns) or checksum_of(document.path) == head.sha256
+        return stamp == (head.path, head.size_bytes, head.modified_ns) or sha256_of(document.path) == head.sha256
     except OSError:
         return False  # opening it says why

@@ -19,15 +19,15 @@ from ocr_data.sources.transcription import (
     shaped,
     turned,
 )
-from ocr_schema.configs import AltoConfig
+from ocr_schema.configs import TranscriptionConfig
 from ocr_schema.images import Points
 
 
-def read_alto(config: AltoConfig) -> Iterator[Entry]:
+def read_alto(config: TranscriptionConfig) -> Iterator[Entry]:
     return read_transcriptions(config, "**/*.xml", partial(_pages, config))
 
 
-def _pages(config: AltoConfig, file: DataFile) -> list[TranscribedPage] | None:
+def _pages(config: TranscriptionConfig, file: DataFile) -> list[TranscribedPage] | None:
     root = read_xml(file.path, file.encoding)
     if name_of(root).lower() != "alto":
         return None
@@ -58,7 +58,7 @@ def _margin(block: Element) -> str | None:
     return next((name for name in map(name_of, block.iterancestors()) if name.endswith("Margin")), None)
 
 
-def _zone(config: AltoConfig, tags: dict[str | None, str], block: Element) -> Zone:
+def _zone(config: TranscriptionConfig, tags: dict[str | None, str], block: Element) -> Zone:
     lines = [turned(_line(line), number_of(block, "ROTATION")) for line in block.iterfind("{*}TextLine")]
     names = [tags[name] for name in block.get("TAGREFS", "").split() if tags.get(name)]
     names += [*filter(None, [_margin(block)]), "illustration" if name_of(block) == "Illustration" else "text"]

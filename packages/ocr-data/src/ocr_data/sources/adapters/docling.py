@@ -22,7 +22,7 @@ from ocr_data.sources.rows.row import Row, Side
 from ocr_data.sources.transcription import each_file
 from ocr_rewards.formats import FormatError
 from ocr_schema import CATEGORIES
-from ocr_schema.configs import DoclingConfig
+from ocr_schema.configs import DatasetConfig
 
 _PageNumber = Annotated[int, Meta(ge=1, le=10**6)]
 _CAPTIONS = {"table": "table_caption", "image": "image_caption", "chart": "image_caption", "code": "code_caption"}
@@ -93,7 +93,7 @@ class _Document(Struct):
     form_items: list[_Item] = []
 
 
-def read_docling(config: DoclingConfig) -> Iterator[Entry]:
+def read_docling(config: DatasetConfig) -> Iterator[Entry]:
     return each_file(config, "**/*.json", _pages)
 
 

@@ -19,7 +19,7 @@ from ocr_data.sources.transcription import (
     shaped,
     turned,
 )
-from ocr_schema.configs import HocrConfig
+from ocr_schema.configs import TranscriptionConfig
 from ocr_schema.images import Points
 
 _LINES = {"ocr_line", "ocrx_line"}
@@ -30,11 +30,11 @@ _PICTURES = {"ocr_photo", "ocr_image", "ocr_linedrawing"}
 _PROPERTY = re.compile(r'(\w+)\s+("[^"]*"|[^;]*)')
 
 
-def read_hocr(config: HocrConfig) -> Iterator[Entry]:
+def read_hocr(config: TranscriptionConfig) -> Iterator[Entry]:
     return read_transcriptions(config, "**/*.hocr", partial(_pages, config))
 
 
-def _pages(config: HocrConfig, file: DataFile) -> list[TranscribedPage] | None:
+def _pages(config: TranscriptionConfig, file: DataFile) -> list[TranscribedPage] | None:
     pages = []
     for page in _having(read_html(file.path, file.encoding), {"ocr_page"}):
         _, _, width, height = shaped(_points(page)).bbox
@@ -63,7 +63,7 @@ def _blocks(page: Element) -> dict[Element, list[Element]]:
     return blocks
 
 
-def _zone(config: HocrConfig, parent: Element, elements: list[Element]) -> Zone:
+def _zone(config: TranscriptionConfig, parent: Element, elements: list[Element]) -> Zone:
     lines, own = list(map(_line, elements)), parent.get("class", "").split()[0]
     kind = own.partition("_")[2]
     if own == "ocr_par":

@@ -13,7 +13,7 @@ from ocr_data.sources.page_images import PageImages
 from ocr_data.sources.placement import Block
 from ocr_data.sources.rows.delimited import have_scripts, icdar_text
 from ocr_data.sources.transcription import as_points, each_file, shaped
-from ocr_schema.configs import IcdarConfig
+from ocr_schema.configs import DatasetConfig
 from ocr_schema.images import Points
 
 _NUMBER = r" *-?\d{1,6}(?:\.\d+)?+"
@@ -28,7 +28,7 @@ def match_icdar_line(line: str) -> re.Match[str] | None:
     return _FOUR_CORNERS.fullmatch(line) or _TWO_CORNERS.fullmatch(line)
 
 
-def read_icdar(config: IcdarConfig) -> Iterator[Entry]:
+def read_icdar(config: DatasetConfig) -> Iterator[Entry]:
     return each_file(config, "**/*.txt", _page)
 
 

@@ -19,7 +19,7 @@ from ocr_data.sources.rows import convert_rows
 from ocr_data.sources.rows.json_stream import decode_json
 from ocr_data.sources.rows.row import Row
 from ocr_data.sources.splits import split_in_path, split_of_folder
-from ocr_schema.configs import PaddleocrConfig
+from ocr_schema.configs import DatasetConfig
 from ocr_schema.images import Points
 
 _NOT_YET_READ = ("TEMPORARY", "NULL", "待识别", "无法识别")
@@ -36,7 +36,7 @@ class _Page(Struct):
     boxes: list[_Box]
 
 
-def read_paddleocr(config: PaddleocrConfig) -> Iterator[Entry]:
+def read_paddleocr(config: DatasetConfig) -> Iterator[Entry]:
     for file in data_files(config, "**/Label.txt"):
         yield from convert_rows(_rows(file), partial(_example, ImageFinder(config, file), _own_prefix(file)))
 

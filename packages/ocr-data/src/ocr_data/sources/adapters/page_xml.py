@@ -22,7 +22,7 @@ from ocr_data.sources.transcription import (
     turned,
 )
 from ocr_rewards.formats import FormatError
-from ocr_schema.configs import PageXmlConfig
+from ocr_schema.configs import TranscriptionConfig
 from ocr_schema.images import Points
 
 _NOT_CONTENT = ("SeparatorRegion", "NoiseRegion")
@@ -30,18 +30,18 @@ _STRUCTURE = re.compile(r"structure\s*\{[^}]*?\btype:\s*([^;}]+)")
 _LINE_INDEX = re.compile(r"readingOrder\s*\{[^}]*?\bindex:\s*(\d{1,9})")
 
 
-def read_page_xml(config: PageXmlConfig) -> Iterator[Entry]:
+def read_page_xml(config: TranscriptionConfig) -> Iterator[Entry]:
     return read_transcriptions(config, "**/*.xml", partial(_pages, config))
 
 
-def _pages(config: PageXmlConfig, file: DataFile) -> list[TranscribedPage] | None:
+def _pages(config: TranscriptionConfig, file: DataFile) -> list[TranscribedPage] | None:
     root = read_xml(file.path, file.encoding)
     if name_of(root) != "PcGts":
         return None
     return [_page(config, page) for page in root.iterfind("{*}Page")]
 
 
-def _page(config: PageXmlConfig, page: Element) -> TranscribedPage:
+def _page(config: TranscriptionConfig, page: Element) -> TranscribedPage:
     order = {name: at for at, name in enumerate(_referred_to(page.find("{*}ReadingOrder")))}
 
     def place(region: Element, zone: Zone) -> int:
@@ -72,7 +72,7 @@ def _regions(parent: Element) -> Iterator[Element]:
         yield from inner
 
 
-def _zone(config: PageXmlConfig, region: Element) -> Zone:
+def _zone(config: TranscriptionConfig, region: Element) -> Zone:
     kind, structure = name_of(region).removesuffix("Region"), _STRUCTURE.search(region.get("custom", ""))
     names = [*filter(None, [region.get("type"), structure and structure[1].strip()]), kind]
     known = (

@@ -13,7 +13,7 @@ from ocr_data.sources.image_finder import ImageFinder
 from ocr_data.sources.labels import task_of
 from ocr_data.sources.rows import each_row
 from ocr_data.sources.rows.row import Row, as_text
-from ocr_schema.configs import PairsConfig, PubtableConfig, UnirecConfig
+from ocr_schema.configs import DatasetConfig, PairsConfig, PubtableConfig
 
 # PubTables' `otsl` column has no cell text.
 _PUBTABLE = PairsConfig.model_validate(
@@ -40,7 +40,7 @@ def _table(images: ImageFinder, row: Row) -> Example:
     return replace(example, document=as_text(row.values.get("filename"), "filename") or example.document)
 
 
-def read_unirec(config: UnirecConfig) -> Iterator[Entry]:
+def read_unirec(config: DatasetConfig) -> Iterator[Entry]:
     return each_row(config, "*/annotations/records.jsonl", _crop)
 
 

@@ -10,7 +10,7 @@ from ocr_data.sources.example import Entry
 from ocr_data.sources.image_finder import ImageFinder
 from ocr_data.sources.rows import each_row
 from ocr_data.sources.rows.row import Row
-from ocr_schema.configs import PubtabnetConfig
+from ocr_schema.configs import DatasetConfig
 
 _OPENS_A_CELL = ("<td>", ">")
 
@@ -30,7 +30,7 @@ class _Table(Struct):
     split: str | None = None
 
 
-def read_pubtabnet(config: PubtabnetConfig) -> Iterator[Entry]:
+def read_pubtabnet(config: DatasetConfig) -> Iterator[Entry]:
     return each_row(config, "*.jsonl", _example)
 
 

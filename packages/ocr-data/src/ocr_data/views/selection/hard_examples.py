@@ -1,6 +1,5 @@
 """Hard-example mining: from a model's scored responses, find the records that it still gets wrong."""
 
-import hashlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -17,6 +16,7 @@ from ocr_data.units.workers import Workers, map_units
 from ocr_data.views.selection.records import ScoredPair, Selection
 from ocr_schema import ConfigError
 from ocr_schema.configs import ScoreFilter
+from ocr_schema.disk import sha256_of
 from ocr_schema.profiles import MEDIA_TOKENS
 
 _COLUMNS = ("canonical_record_id", "prediction", "score", "finish_reason")
@@ -50,8 +50,7 @@ def with_mean_scores(selections: list[Selection], file: Path, workers: Workers) 
 
 def scores_digest(path: Path, key: str = "scores.file") -> str:
     try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        return sha256_of(path)
     except OSError as error:
         raise ConfigError(f"{key}: cannot read {path}: {error.strerror}. {_REMEDY}") from None
 
