@@ -52,7 +52,7 @@ PAGES_CONFIG = """\
 train_files: data/views/layouts/train
 use_validation: false
 device: cpu
-steps: 200
+steps: 320
 batch_size: 12
 micro_batch_size: 12
 learning_rate: 2.0e-3

@@ -11,8 +11,9 @@ WIDTH, HEIGHT, BOX_WIDTH, BOX_HEIGHT = 250, 200, 112, 28
 
 
 def draw_page(chance: random.Random) -> tuple[Image.Image, list[dict]]:
-    """Draw one to three words, in the left or the right column. The blocks are in MinerU's form."""
-    page, blocks, left = Image.new("L", (WIDTH, HEIGHT), "white"), [], chance.choice((10, 128))
+    """Draw one to three words, at the margin or indented. The blocks are in MinerU's form."""
+    # The indent is half an image token wide. The tiny model hardly sees a shift by a whole token.
+    page, blocks, left = Image.new("L", (WIDTH, HEIGHT), "white"), [], chance.choice((10, 72))
     for top in (20, 80, 140)[: chance.randint(1, 3)]:
         word, font = chance.choice(WORDS), ImageFont.load_default(chance.uniform(20, 22))
         centre = left + BOX_WIDTH / 2 + chance.uniform(-1.5, 1.5), top + BOX_HEIGHT / 2 + chance.uniform(-3.5, -0.5)
