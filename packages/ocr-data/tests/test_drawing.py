@@ -109,6 +109,20 @@ def test_a_page_keeps_its_numbers_lines_cells_and_private_characters():
     assert page.xpath("//pre")[0].text_content().strip() == "xcode"
 
 
+@pytest.mark.parametrize("line", ["> 50 patients", "2*3*4 = 24", "def __init__ and **bold**", ">> a", "***a** b*"])
+def test_a_page_keeps_the_marks_of_quotations_and_emphasis(line):
+    assert drawn(line, "page").text_content().strip() == line
+
+
+@pytest.mark.parametrize("latex", [r"\boldsymbol{0}", r"\bm{\mathrm{0}}", r"\pmb 0", r"1\\\boldsymbol{\text{0}}"])
+def test_every_kind_of_symbol_can_be_bold(latex):
+    assert [one.text_content() for one in drawn(latex, "formula").find_class("heavy")] == ["0"]
+
+
+def test_a_line_that_starts_with_bm_is_not_bold():
+    assert drawn(r"1\\bm", "formula").text_content() == "1bm"
+
+
 def test_a_row_of_dashes_too_deep_for_markdown_loses_nothing():
     page = "- " * 80 + "cut here\n\nthe end"
     assert drawn(page, "page").text_content() == page

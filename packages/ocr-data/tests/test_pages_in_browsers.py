@@ -62,6 +62,8 @@ class Browser:
         self.element(f"[data-filter={menu}] [value='{value}']").click()
 
     def press(self, *keys):
+        # A closed dialog keeps the focus until the next frame has been drawn.
+        self.driver.execute_async_script("requestAnimationFrame(() => requestAnimationFrame(arguments[0]))")
         self.driver.switch_to.active_element.send_keys(*keys)
 
 
@@ -198,7 +200,9 @@ def test_a_report_opens_with_its_verdict_and_counts_all_wins_and_losses(browser,
 
     assert browser.texts("h2")[0] == "Better than the baseline"
     assert browser.texts(".lead")[0].startswith("+0.314 95% interval +0.2")
-    assert "Wins: 110. Losses: 48. Ties: 2." in browser.texts(".verdict")[0]
+    assert "Documents: 160. Wins: 110. Losses: 48. Ties: 2." in browser.texts(".verdict")[0]
+    assert "is 3.62%. Against the baseline, it changed by -31.37 percentage points." in browser.texts(".verdict")[0]
+    assert not browser.texts(".notice")
     assert browser.texts("#losses > h2, #wins > h2") == [
         "Losses Rows that score below the baseline: 48. Shown: 24.",
         "Wins Rows that score above the baseline: 110. Shown: 12.",
@@ -227,7 +231,9 @@ def test_arrows_fit_their_section_and_rows_that_were_not_compared_are_named(brow
 
     assert browser.texts("#wins .score") == ["0.500 → 0.750"] * 5
     assert browser.texts("#losses .score") == ["0.900 → 0.750"] * 3
-    assert browser.texts(".verdict .notice")[0].startswith("10 of 18 rows were not compared")
+    unpaired, few = browser.texts(".verdict .notice")
+    assert unpaired.startswith("10 of 18 rows were not compared")
+    assert few.startswith("The rows are of only 8 documents.")
 
 
 def test_formulas_and_numbered_lines_are_drawn_as_written(browser, root):
@@ -250,6 +256,24 @@ def test_formulas_and_numbered_lines_are_drawn_as_written(browser, root):
     assert browser.texts(f"{label} .undrawn") == [r"\[\unknown{86}\]"]
     assert browser.texts(f"{label} li") == ["2019. Founded", "2021. Sold"]
     assert browser.style(f"{label} li", "display") == ["grid"] * 2  # so the browser adds no number of its own
+
+
+def test_bars_bold_digits_and_strokes_cover_what_they_should(browser, root):
+    formula = r"0.\overline{142857}+\underline{2468}+\boldsymbol{9}+\textcolor{white}{7}+\xcancel{x}"
+    one_page(root, [root.block(formula, WHOLE, "equation")], "formula")
+    browser.open(preview(root))
+    label = "#samples .drawing"
+
+    for element, side, digits in (("mover", "Top", "142857"), ("munder", "Bottom", "2468")):
+        (bar,), covered = browser.rectangles(f"{label} {element}"), browser.place_of(digits, label)
+        assert browser.style(f"{label} {element}", f"border{side}Style") == ["solid"]
+        assert (bar["left"], bar["right"]) == pytest.approx((covered["left"], covered["right"]), abs=2)
+    heavy = f"{label} .heavy :is(mi, mn)"
+    assert browser.texts(heavy) == ["9"]
+    assert browser.style(heavy, "webkitTextStrokeWidth") != ["0px"]
+    assert set(browser.style(f"{label} mn", "color")) == set(browser.style(label, "color"))
+    (strokes,) = browser.style(f"{label} menclose", "backgroundImage")
+    assert strokes.count("gradient") == (0 if browser.driver.name == "firefox" else 2)  # Firefox draws them itself
 
 
 def test_a_layout_that_is_cut_off_shows_its_whole_boxes(browser, root):

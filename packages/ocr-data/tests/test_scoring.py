@@ -70,7 +70,7 @@ def test_two_files_are_compared_on_the_rows_that_both_answer(rows, tmp_path):
 def test_dropped_special_tokens_and_kept_end_tokens_are_pointed_out(rows, tmp_path, caplog):
     score_predictions("v", write(tmp_path / "p.jsonl", answers(rows, lambda label: "ab<|im_end|>")))
     assert "special tokens dropped" in caplog.text
-    assert "8 answers" in caplog.text
+    assert "8 responses" in caplog.text
 
 
 def test_another_views_predictions_and_an_output_over_the_input_are_refused(rows, tmp_path):

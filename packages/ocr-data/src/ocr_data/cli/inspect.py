@@ -36,7 +36,7 @@ def preview(
     if as_json:
         return print_json(result)
     print_counts(suspicious=result.suspicious)
-    return print_line(f"Sampled {result.sampled_rows:,} rows. Open {result.path.resolve()}")
+    return print_line(f"Examined {result.sampled_rows:,} rows. Open {result.path.resolve()}")
 
 
 def trace(

@@ -118,7 +118,7 @@ def _print_scores(scoring: "Scoring") -> None:
             print_line(heading)
         print_figures(rows)
     if scoring.confusions:
-        print_line("Commonest confusions")
+        print_line("The most common confusions")
         print_figures(confusion_table(scoring.confusions))
     for task, versions in scoring.versions.items():
         print_line(f"{task}: prompt {', '.join(versions.prompts)}; reward {', '.join(versions.rewards)}")

@@ -9,14 +9,27 @@ from math_core import LatexError, LatexToMathML
 from ocr_data.page_markdown import without_delimiters
 
 _MAX_CHARACTERS = 4000
-_MACROS = {"mbox": r"\text{#1}", "pmb": r"\boldsymbol{#1}", "substack": r"\begin{subarray}{c}#1\end{subarray}"}
+# The converter's \boldsymbol leaves digits and upright letters thin. So a colour marks it for the style sheet.
+_HEAVY = re.compile(r"(?<!\\)((?:\\\\)*)\\(?:boldsymbol|bm|pmb)(?![a-zA-Z])")
+_MACROS = {
+    "heavy": r"{\color[HTML]{010203}\boldsymbol{#1}}",
+    "mbox": r"\text{#1}",
+    "substack": r"\begin{subarray}{c}#1\end{subarray}",
+}
 _CONVERTER = LatexToMathML(macros=_MACROS, allow_unreliable_rendering=True, fancy_error=False)
 # A drawing would leave out a comment, a label or a reference, and a macro can grow without end.
 _UNDRAWABLE = re.compile(r"(?<!\\)(?:\\\\)*(%|\\(?:[egx]?def|let|\w*command|label|eqref|ref)(?![a-zA-Z]))")
 _NUMBERED = re.compile(r"(\\(?:begin|end)\{(?:equation|align|gather|multline))\}")
 _LINES_OR_TAG = re.compile(r"\\\\|\\tag\b")
-# Chromium draws the bracket of `\big)^2` small and low, unless it stands in a row with something else.
-_BIG_BASE = re.compile(r"(<msu(?:b|p|bsup)>)(<mo [^>]*minsize[^>]*>[^<]*</mo>)")
+_REDRAWN = {
+    # Chromium draws the bracket of `\big)^2` small and low, unless it stands in a row with something else.
+    r"(<msu(?:b|p|bsup)>)(<mo [^>]*minsize[^>]*>[^<]*</mo>)": r"\1<mrow>\2<mi></mi></mrow>",
+    # It also puts the glyph of `\overline` over the wrong characters, so the style sheet draws that bar.
+    '<mo stretchy="true">\u0332</mo>': '<mspace class="bar"></mspace>',
+    '<mrow style="color:#010203;"': '<mrow class="heavy"',
+    # No reward sees a colour, and it could hide a symbol or pass for a mark.
+    r'<mrow style="color:#\w+;"': "<mrow",
+}
 _ELEMENTS = {
     *("math", "mrow", "mstyle", "mi", "mn", "mo", "mtext", "mspace", "mpadded", "mphantom", "menclose", "mfrac"),
     *("msqrt", "mroot", "msub", "msup", "msubsup", "mover", "munder", "munderover", "mmultiscripts", "mprescripts"),
@@ -47,10 +60,12 @@ def _mathml(latex: str, is_inline: bool) -> str:
     latex = re.sub(r"(\\(?:begin|end))\{split\}", r"\1{aligned}", _NUMBERED.sub(r"\1*}", latex))
     if _LINES_OR_TAG.search(latex):  # outside an environment, lines would be joined and a tag refused
         latex = rf"\begin{{gather*}}{latex} \end{{gather*}}"
-    mathml = _CONVERTER.convert_with_local_state(latex, displaystyle=not is_inline)
+    mathml = _CONVERTER.convert_with_local_state(_HEAVY.sub(r"\1\\heavy ", latex), displaystyle=not is_inline)
     if not _is_only_mathml(mathml):
         raise LatexError("It is nested too deep, or a browser would take some of its text for markup.")
-    return _BIG_BASE.sub(r"\1<mrow>\2<mi></mi></mrow>", mathml)
+    for pattern, replacement in _REDRAWN.items():
+        mathml = re.sub(pattern, replacement, mathml)
+    return mathml
 
 
 def _is_only_mathml(mathml: str) -> bool:

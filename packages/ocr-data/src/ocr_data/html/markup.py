@@ -99,14 +99,23 @@ def _open_list_item(_: object, tokens: Sequence[Token], at: int, *__: Any) -> st
     return f'<li dir="{direction(text)}"><span class="marker">{item.info}{item.markup}</span>'
 
 
+def _emphasis(_: object, tokens: Sequence[Token], at: int, *__: Any) -> str:
+    """Keep its marks in view, or 2*3*4 would read as 234."""
+    token = tokens[at]
+    mark = f"<small>{token.markup}</small>"
+    return f"<{token.tag}>{mark}" if token.nesting > 0 else f"{mark}</{token.tag}>"
+
+
 def _fence(_: object, tokens: Sequence[Token], at: int, *__: Any) -> str:
     return f'<pre dir="ltr"><small>{escape(tokens[at].info)}</small>{escape(tokens[at].content)}</pre>'
 
 
 _MARKDOWN = MarkdownIt("js-default", {"breaks": True})
-_MARKDOWN.disable(["image", "link", "autolink", "reference", "table", "code"])
+_MARKDOWN.disable(["image", "link", "autolink", "reference", "table", "code", "blockquote"])
 _MARKDOWN.add_render_rule("paragraph_open", _open_block)
 _MARKDOWN.add_render_rule("paragraph_close", lambda *_: "</p>")
 _MARKDOWN.add_render_rule("heading_open", _open_block)
 _MARKDOWN.add_render_rule("list_item_open", _open_list_item)
 _MARKDOWN.add_render_rule("fence", _fence)
+for _rule in ("em_open", "em_close", "strong_open", "strong_close"):
+    _MARKDOWN.add_render_rule(_rule, _emphasis)

@@ -72,5 +72,6 @@ def figure_tables(scoring: Scoring) -> dict[str, list[list[str]]]:
         heading = f"Error rates, folding {', '.join(folded)}" if folded else "Error rates"
         tables[heading] = error_table(scoring.error_rates)
     if scoring.error_rate_changes:
-        tables["Error rates against the baseline"] = error_table(scoring.error_rate_changes, is_change=True)
+        heading = "Error rates against the baseline, in percentage points"
+        tables[heading] = error_table(scoring.error_rate_changes, is_change=True)
     return tables

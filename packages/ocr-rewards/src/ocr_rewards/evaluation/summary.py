@@ -49,6 +49,7 @@ class Difference:
     """95%, from resampling documents with both models' scores together."""
     wins: int
     losses: int
+    documents: int = 0
 
     @property
     def verdict(self) -> str:
@@ -140,14 +141,16 @@ class ScoreSheet:
 
         def difference(rows: Sequence[_Row]) -> Difference:
             gains = [ours[row.id] - theirs[row.id] for row in rows]
+            documents = [(row.source, row.document) for row in rows]
             return Difference(
                 rows=len(rows),
                 baseline=fmean(theirs[row.id] for row in rows),
                 score=fmean(ours[row.id] for row in rows),
                 difference=fmean(gains),
-                interval=mean_interval(gains, [(row.source, row.document) for row in rows]),
+                interval=mean_interval(gains, documents),
                 wins=sum(gain > _TIE for gain in gains),
                 losses=sum(gain < -_TIE for gain in gains),
+                documents=len(set(documents)),
             )
 
         paired = [self._rows[row_id] for row_id in ours.keys() & theirs.keys()]

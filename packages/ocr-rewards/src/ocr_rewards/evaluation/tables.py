@@ -45,7 +45,7 @@ def error_table(rates: Breakdown[ErrorRates], *, is_change: bool = False) -> lis
 
 def confusion_table(confusions: Iterable[Confusion]) -> list[list[str]]:
     return [
-        ["truth", "read as", "times"],
+        ["ground truth", "read as", "times"],
         *([_seen(one.truth), _seen(one.read_as), f"{one.count:,}"] for one in confusions),
     ]
 

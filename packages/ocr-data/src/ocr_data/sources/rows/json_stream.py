@@ -1,4 +1,4 @@
-"""JSON lines, and JSON lists too long to hold."""
+"""JSON lines, and JSON lists too long to hold. ijson would refuse the NaN that Python and pandas write."""
 
 import json
 import re
