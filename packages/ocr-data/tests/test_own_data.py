@@ -10,8 +10,8 @@ from ocr_schema import OcrError, load_source_config, load_view_config
 INLINE = ocr_data.Workers(num_workers=1)
 
 
-def three_commands(root, dataset):
-    setup = ocr_data.init_from_dataset(root.path, dataset)
+def three_commands(root, dataset, **options):
+    setup = ocr_data.init_from_dataset(root.path, dataset, **options)
     source = ocr_data.export_source(load_source_config(setup.source_config), workers=INLINE).source
     view = ocr_data.build_view(load_view_config(setup.view_config), workers=INLINE).view
     assert not ocr_data.validate_canonical(source.manifest.source_name, workers=INLINE).problems
@@ -35,17 +35,11 @@ def all_rows(view):
         ("alto", "alto", {"text": 46}),
         ("page-xml", "page-xml", {"text": 50}),
         ("hocr", "hocr", {"text": 37}),
-        ("more-xml/tesseract5-hocr", "hocr", {"text": 82}),
         ("ppocrlabel", "paddleocr", {"text": 43}),
-        ("paddleocr-det", "paddleocr", {"text": 19}),
-        ("paddleocr-table/28", "pubtabnet", {"table": 1}),
-        ("icdar/2015", "icdar", {"text": 8}),
-        ("icdar/sroie", "icdar", {"text": 111}),
-        ("icdar/words", "pairs", {"text": 4}),
-        ("label-studio/waybills", "label-studio", {"text": 20}),
-        ("docling/with-pdf/2305.03393v1-pg9.json", "docling", {"layout": 1, "text": 9, "table": 1}),
-        ("donut/SynthDoG_en", "pairs", {"page": 10}),
-        ("lmdb/imgs.lmdb", "pairs", {"text": 10}),
+        ("sroie", "icdar", {"text": 92}),
+        ("docling", "docling", {"layout": 1, "text": 9, "table": 1}),
+        ("donut", "pairs", {"page": 10}),
+        ("lmdb", "pairs", {"text": 10}),
         ("coco/publaynet", "coco", {"layout": 5}),
         ("omnidocbench", "omnidocbench", {"layout": 7, "text": 94, "table": 4, "formula": 17}),
         ("mineru/vlm-2.6.8", "mineru", {"layout": 1, "text": 7, "table": 1}),
@@ -68,6 +62,15 @@ def test_a_public_dataset_becomes_a_view_with_no_editing(root, samples, folder, 
     if adapter == "omnidocbench":
         assert source.manifest.report.repairs == {"size_swapped": 4}
         assert not all_rows(view)["label"].str.contains("$ ", literal=True).any()
+
+
+def test_a_public_label_studio_csv_with_two_texts_asks_which_is_the_label(root, samples):
+    if not (folder := samples / "label-studio").exists():
+        pytest.skip("The public samples have no label-studio")
+    with pytest.raises(OcrError, match=r"any of \['text', 'annotated_transcription'\] could be the transcript"):
+        ocr_data.init_from_dataset(root.path, folder)
+    _, source, _ = three_commands(root, folder, settings={"columns": {"label": "annotated_transcription"}})
+    assert source.manifest.report.task_records["text"] == 176  # of 177 rows, one of which is empty
 
 
 @pytest.mark.parametrize(

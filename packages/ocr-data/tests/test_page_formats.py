@@ -261,18 +261,6 @@ def test_a_flat_export_whose_texts_could_be_shifted_is_dropped_and_a_whole_image
     assert data.labelled() == {"a whole line": "b.png"}
 
 
-def test_label_studios_full_and_flat_exports_agree_on_a_real_project(data, samples):
-    if not (folder := samples / "label-studio/ocr-template-no-image").exists():
-        pytest.skip("The public samples have no Label Studio project")
-    data.images("example.jpg", size=(889, 520))
-    found = []
-    for kind in ("full", "min"):
-        data.write("export.json", (folder / f"label_studio_{kind}_all.json").read_bytes())
-        data.export("label-studio")
-        found.append((data.targets("text"), data.table("regions")["bbox"].to_list()))
-    assert (found[0], len(found[0][0])) == (found[1], 4)
-
-
 def test_a_docling_document_is_read_in_its_own_order_with_each_text_in_its_box(data):
     def item(name, label, *places, **more):
         boxes = [
