@@ -176,7 +176,7 @@ def integration(session: nox.Session) -> None:
     session.install("--no-deps", f"--target={old}", "transformers==4.57.6", "huggingface-hub==0.36.2")
     session.install(f"--target={docling}", "docling-slim[convert-core,format-pdf]==2.151.1", DOCLING_CORE)
     variables = {"PATH": path, "OCR_TRANSFORMERS_4": str(old), "OCR_DOCLING": str(docling)}
-    default = ["packages", "tests", "--ignore=tests/test_trl.py"]
+    default = ["tests", "packages", "--ignore=tests/test_trl.py"]
     session.run("pytest", "-q", "-m", "integration", *(session.posargs or default), env=variables)
     if not session.posargs:
         # Kept out of the environment: VERL fails to build a model when it can import this TRL.

@@ -132,9 +132,9 @@ def assert_as_stated(blocks, job, **variables):
 
 def with_downloads(job):
     """Let the job use the caller's caches and indexes for models and packages."""
-    del job.environment["HF_HUB_OFFLINE"]
     prefixes = ("HOME", "HF_", "XDG_", "UV_", "SSL_CERT_", "REQUESTS_CA_", "HTTP", "NO_PROXY")
     job.environment |= {name: value for name, value in os.environ.items() if name.upper().startswith(prefixes)}
+    del job.environment["HF_HUB_OFFLINE"]  # last, because ocr-train's tests also set it for this process
     return job
 
 
