@@ -7,6 +7,7 @@ import json
 import os
 import random
 import subprocess
+import sys
 from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -73,6 +74,8 @@ def plant(truths: list[str], chance: random.Random) -> tuple[list[str], dict[int
 
 
 def planted(work: Path) -> Iterator[Figure]:
+    if not set(READERS) <= set(subprocess.getoutput("tesseract --list-langs").split()):
+        sys.exit("Install Debian's tesseract-ocr, tesseract-ocr-frk and tesseract-ocr-script-frak.")
     images = sorted(Path(os.environ["OCR_SAMPLES_DIR"], "fraktur").resolve().rglob("*.png"))
     truths = [image.with_suffix(".txt").read_text().strip() for image in images]
     with ThreadPoolExecutor(os.cpu_count()) as threads:

@@ -130,6 +130,8 @@ def main(scratch):
                 started = time.perf_counter()
                 read.append([dataset[row] for row in rows])
                 best[side] = max(best[side], ROWS_READ / (time.perf_counter() - started))
+            for row in read[1]:
+                row["loss_mask"][-1] = 0  # only VERL trains the newline after the end token
             torch.testing.assert_close(*read, rtol=0, atol=0)
         return best
 
