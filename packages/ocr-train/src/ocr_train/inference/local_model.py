@@ -24,16 +24,12 @@ from ocr_train.models.chat import Chat
 from ocr_train.models.family import ImageShape, Options, option_errors
 from ocr_train.models.loading import auto_class, load_processor, load_weights
 from ocr_train.models.registry import family_of_processor
-from ocr_train.models.responses import decode_response, stop_ids
+from ocr_train.models.responses import decode_response, end_ids
 
 # Not cuDNN's, which compiles a plan for each new length, and so for each new token.
 _CUDA_ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 _MAX_NEW_TOKENS = 8192
 _ONE_SEED_AT_A_TIME = threading.Lock()
-
-
-class _UnusableRowError(Exception):
-    pass
 
 
 class LocalModel:
@@ -64,8 +60,6 @@ class LocalModel:
                 trust_remote_code=trust_remote_code,
                 dtype=torch.float32 if self.device == "cpu" else torch.bfloat16,
             )
-        except StoreError:
-            raise
         except (OSError, ValueError, SafetensorError) as error:
             raise StoreError(
                 f"{model} does not load as a model. Check the name, or export it again. ({error})"
@@ -77,7 +71,7 @@ class LocalModel:
         self._tokenizer = getattr(self._processor, "tokenizer", self._processor)
         self._tokenizer.padding_side = "left"
         self._tokenizer.pad_token = self._tokenizer.pad_token or self._tokenizer.eos_token
-        self._ends = {*stop_ids(self._tokenizer), self._tokenizer.pad_token_id}
+        self._ends = end_ids(self._tokenizer)
         self._chat = Chat(self._processor)
         # A model's generation_config.json may ask for sampling, penalties or beams, and so change what is measured.
         self._model.generation_config = transformers.GenerationConfig(
@@ -98,7 +92,7 @@ class LocalModel:
         try:
             texts = [self._chat.prompt(chat, one.task) for chat, one in zip(chats, requests, strict=True)]
         except ValueError as error:
-            raise _UnusableRowError(f"The prompt cannot be used: {error}.") from None
+            raise SampleError(f"The prompt cannot be used: {error}.") from None
         images = [[self._open(entry, one.processor_options) for entry in one.images] for one in requests]
         options = {"images": images, **requests[0].processor_options} if any(images) else {}
         return self._processor(text=texts, padding=True, add_special_tokens=False, return_tensors="pt", **options)
@@ -119,7 +113,7 @@ class LocalModel:
         """Generate for requests of one `_kind`. A bad image or a huge page fails alone, and not with its batch."""
         try:
             return self._generate(batch)
-        except (_UnusableRowError, torch.OutOfMemoryError) as error:
+        except (SampleError, torch.OutOfMemoryError) as error:
             cause = str(error).partition("\n")[0]
         if len(batch) == 1:
             return [Response.failed(cause)]
@@ -181,7 +175,7 @@ class LocalModel:
             image = self._family.open_image(entry, self._processor)
             self._family.image_tokens(self._processor, ImageShape(*image.size), options)  # which refuses a bad shape
         except (OSError, ValueError, SampleError, Image.DecompressionBombError) as error:
-            raise _UnusableRowError(f"{UNUSABLE_IMAGE}: {str(error).rstrip('.')}.") from None
+            raise SampleError(f"{UNUSABLE_IMAGE}: {str(error).rstrip('.')}.") from None
         return image
 
 

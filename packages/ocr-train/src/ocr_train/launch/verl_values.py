@@ -5,6 +5,7 @@ from pathlib import Path
 from ocr_train.data.files import cache_root
 from ocr_train.launch import history
 from ocr_train.launch.record import record_beside
+from ocr_train.models.family import trusts_own_code
 from ocr_train.models.loading import TIE_FLAG, hides_tie_flag
 from ocr_train.models.registry import config_values, family_at
 from ocr_train.settings import AnyRun, DpoRun, GrpoRun, SftRun
@@ -44,7 +45,7 @@ def _translated_settings(run: AnyRun, launch_folder: Path) -> Values:
         "model_path": str(launch_folder / INITIAL_MODEL) if run.random_weights else run.model_path,
         "run_name": run.name,
         "remove_padding": removes_padding(run),
-        "trust_remote_code": runs_own_code(run),
+        "trust_remote_code": trusts_own_code(family_at(run.model_path), run.trust_remote_code),
         "loggers": list(dict.fromkeys([*run.loggers, "file"])),
         "micro_batch_size": run.sequences_per_pass,
         "packing": run.packs,
@@ -123,7 +124,7 @@ def _sft_values(run: SftRun) -> Values:
 
 def _grpo_values(run: GrpoRun) -> Values:
     values: Values = {
-        "data.trust_remote_code": runs_own_code(run),
+        "data.trust_remote_code": trusts_own_code(family_at(run.model_path), run.trust_remote_code),
         "actor_rollout_ref.actor.use_kl_loss": run.kl_coefficient > 0,
         "actor_rollout_ref.actor.data_loader_seed": run.seed,
         "actor_rollout_ref.rollout.seed": run.seed,
@@ -185,10 +186,6 @@ def _profiler_values(run: AnyRun, launch_folder: Path) -> Values:
 
 def removes_padding(run: AnyRun) -> bool:
     return run.remove_padding and family_at(run.model_path).removes_padding
-
-
-def runs_own_code(run: AnyRun) -> bool:
-    return run.trust_remote_code and family_at(run.model_path).runs_own_code
 
 
 def model_values(run: AnyRun) -> dict[str, object]:

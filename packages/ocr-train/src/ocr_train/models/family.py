@@ -216,6 +216,10 @@ class LeftToVerl(Generic):
     removes_padding = True
 
 
+def trusts_own_code(family: Family, trust_remote_code: bool) -> bool:
+    return trust_remote_code and family.runs_own_code
+
+
 @cache
 def _class_with_m_rope(config_type: type) -> Any:
     import transformers

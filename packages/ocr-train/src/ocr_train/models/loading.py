@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ocr_schema import StoreError
-from ocr_train.models.family import Family
+from ocr_train.models.family import Family, trusts_own_code
 from ocr_train.models.registry import config_values, family_at
 
 TIE_FLAG = "tie_word_embeddings"
@@ -30,7 +30,7 @@ def hides_tie_flag(values: Mapping[str, Any]) -> bool:
 
 def load_config(model: str | Path, *, trust_remote_code: bool = False, **options: Any) -> Any:
     family = fetch_family(model)
-    config = family.load_config(str(model), trust_remote_code=trust_remote_code and family.runs_own_code, **options)
+    config = family.load_config(str(model), trust_remote_code=trusts_own_code(family, trust_remote_code), **options)
     if hides_tie_flag(config_values(model)):
         config.tie_word_embeddings = True
     if hasattr(config, "vision_config") and type(config).__module__.startswith("transformers.models."):
@@ -42,7 +42,7 @@ def load_config(model: str | Path, *, trust_remote_code: bool = False, **options
 def load_processor(model: str | Path, *, trust_remote_code: bool = False) -> Any:
     """Return the processor with the model's config on it, or the tokenizer of a model that reads no images."""
     family = fetch_family(model)
-    processor = family.load_processor(str(model), trust_remote_code=trust_remote_code and family.runs_own_code)
+    processor = family.load_processor(str(model), trust_remote_code=trusts_own_code(family, trust_remote_code))
     processor.config = load_config(model, trust_remote_code=trust_remote_code)
     return processor
 

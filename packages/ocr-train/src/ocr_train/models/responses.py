@@ -13,9 +13,14 @@ def stop_ids(tokenizer: Any) -> list[int]:
     return [token_id for token_id in ids if token_id is not None]
 
 
+def end_ids(tokenizer: Any) -> set[int]:
+    """In a batch, padding ends a response too."""
+    return {*stop_ids(tokenizer), tokenizer.pad_token_id}
+
+
 def decode_response(tokenizer: Any, token_ids: Sequence[int]) -> str:
     """Decode up to the end token. Special tokens stay: layout boxes and table cells are written with them."""
-    ends = {*stop_ids(tokenizer), tokenizer.pad_token_id}
+    ends = end_ids(tokenizer)
     return decode(tokenizer, list(takewhile(lambda token_id: token_id not in ends, token_ids)))
 
 

@@ -83,7 +83,7 @@ class Journal:
     """A document's record while it grows: its pages in any order, and a line for each response. It keeps offsets."""
 
     def __init__(self, output: Output, document: Document, head: DocumentRecord) -> None:
-        self._output, self._document, self._head, self._path = output, document, head, output.journal(document)
+        self._output, self.document, self.head, self._path = output, document, head, output.journal(document)
         self._offsets: dict[int, int] = {}
         self._answers: dict[int, list[RawAnswer]] = {}
         self.finished: set[int] = set()
@@ -111,12 +111,12 @@ class Journal:
             self.finished.add(page.page)
 
     def begin(self, *, resumes: bool) -> None:
-        earlier = self._output.earlier(self._document) if resumes else None
-        is_same = earlier and DocumentRecord.read(earlier).layout_sha256 == self._head.layout_sha256
+        earlier = self._output.earlier(self.document) if resumes else None
+        is_same = earlier and DocumentRecord.read(earlier).layout_sha256 == self.head.layout_sha256
         if not (is_same and earlier == self._path):
             lines = (line for _, line in lines_with_offsets(earlier)) if earlier else iter(())
             kept = (line.rstrip() + b"\n" for line in lines) if is_same else _answers_in(lines, earlier or self._path)
-            self._replace(self._path, chain([_line(self._head)], kept))
+            self._replace(self._path, chain([_line(self.head)], kept))
         self.load(self._path)
 
     def take_answers(self, page: int) -> dict[tuple[object, ...], RawAnswer]:
@@ -138,18 +138,18 @@ class Journal:
         changes |= {"failed_pages": tuple(numbers["failed"]), "empty_pages": tuple(numbers["empty"])}
         if self._output.benchmark:
             for page in self._pages():
-                self._replace(self._output.markdown(self._document, page.page), [page.markdown.encode()])
+                self._replace(self._output.markdown(self.document, page.page), [page.markdown.encode()])
         else:
-            markdown = self._output.markdown(self._document, 1)
+            markdown = self._output.markdown(self.document, 1)
             self._replace(markdown, _markdown(self._pages()))
             changes["markdown_sha256"] = sha256_of(markdown)
-        head = self._head.model_copy(update=changes)
-        self._replace(self._output.record(self._document), map(_line, chain([head], self._pages())))
+        head = self.head.model_copy(update=changes)
+        self._replace(self._output.record(self.document), map(_line, chain([head], self._pages())))
         self._path.unlink()
         return head
 
     def _pages(self) -> Iterator[PageRecord]:
-        return (page_at(self._offsets[page], self._path) for page in range(1, self._head.pages + 1))
+        return (page_at(self._offsets[page], self._path) for page in range(1, self.head.pages + 1))
 
     def _append(self, entry: ClosedModel) -> int:
         with self._path.open("ab") as file:

@@ -72,12 +72,7 @@ class PageReader:
         return self.reader.prompts_for([*layout, *CROP_TRANSCRIPTS, "seal"])
 
     async def read(
-        self,
-        renderer: PageRenderer,
-        page: PageImage,
-        number: int,
-        state: PageState,
-        earlier: PageRecord | None,
+        self, renderer: PageRenderer, page: PageImage, state: PageState, earlier: PageRecord | None
     ) -> PageRecord:
         rendered, dropped = _RenderedPage(renderer, page), list[DroppedRegion]()
         try:
@@ -97,10 +92,10 @@ class PageReader:
                 regions, more = await self._read_regions(regions, rendered, state)
                 markdown, failures = markdown_of(regions), failures + more
         except SampleError as error:
-            return PageRecord(page=number, outcome="failed", failures=(Failure(reason=printable(str(error))),))
+            return PageRecord(page=state.number, outcome="failed", failures=(Failure(reason=printable(str(error))),))
         without_failure: Literal["read", "empty"] = "read" if markdown else "empty"
         return PageRecord(
-            page=number,
+            page=state.number,
             outcome="failed" if failures else without_failure,
             failures=tuple(failures),
             width=width,

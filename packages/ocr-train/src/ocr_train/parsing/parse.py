@@ -56,7 +56,7 @@ def parse(
     from ocr_train.parsing.page_reading import PageReader
     from ocr_train.parsing.plan import Planner
     from ocr_train.parsing.reader import Reader
-    from ocr_train.parsing.work import read_documents
+    from ocr_train.parsing.work import Pipeline
 
     require_positive(attempts=attempts, max_new_tokens=max_new_tokens, batch_size=batch_size, concurrency=concurrency)
     if benchmark not in (None, *get_args(Benchmark)):
@@ -98,7 +98,9 @@ def parse(
         if left:
             for reader, one in zip(readers, models, strict=True):
                 reader.predictor = one.load(list(reader.profile.processor.values()))
-        read_documents(
-            works, planner, page_reader, totals, lambda done: on_progress("Reading", total - left + done, total)
-        )
+        if works:
+            pipeline = Pipeline(
+                planner, page_reader, totals, lambda done: on_progress("Reading", total - left + done, total)
+            )
+            pipeline.run(works)
     return totals.result(models[0].name, output.folder, total - left, listing.other_files)

@@ -34,6 +34,7 @@ _REASONS: dict[Fault, str] = {
 class PageState:
     """The responses to one page: those of earlier runs, and those that this run has used."""
 
+    number: int
     seed: int
     known: dict[tuple[object, ...], RawAnswer]
     keep: Callable[[RawAnswer], None]

@@ -20,18 +20,15 @@ _WITHOUT_SPACES = re.compile("[\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff]")
 
 def filter_layout(found: Iterable[Region]) -> tuple[list[Region], list[DroppedRegion]]:
     distinct: list[Region] = []
-    kept, dropped = [], []
+    judged: list[tuple[Region, str | None]] = []
     for region in found:
         if reason := _drop_reason(region, distinct):
-            dropped.append(DroppedRegion(category=region.category, box=region.box, reason=reason))
+            judged.append((region, reason))
         else:
             distinct.append(region)
-    for region in distinct:
-        if reason := _container_reason(region, distinct):
-            dropped.append(DroppedRegion(category=region.category, box=region.box, reason=reason))
-        else:
-            kept.append(region)
-    return kept, dropped
+    judged += [(region, _container_reason(region, distinct)) for region in distinct]
+    dropped = [DroppedRegion(category=one.category, box=one.box, reason=reason) for one, reason in judged if reason]
+    return [region for region, reason in judged if not reason], dropped
 
 
 def markdown_of(regions: Iterable[Region]) -> str:

@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AsyncExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 from ocr_schema import SampleError, StoreError
@@ -25,45 +25,38 @@ _logger = logging.getLogger(__name__)
 _EARLY_WARNINGS = 5
 
 
-def read_documents(
-    works: Sequence[Work], planner: Planner, page_reader: PageReader, totals: Totals, on_progress: Callable[[int], None]
-) -> None:
-    """`on_progress` gets the pages that this call has gone through."""
-    if works:
-        on_progress(0)
-        with closing(PageRenderer()) as renderer:
-            run_to_end(_Pipeline(planner, page_reader, renderer, totals, on_progress).run(works))
-
-
 @dataclass
 class _Opened:
     journal: Journal
     pages: Sequence[PageImage]
-    checksum: str
     layout: Layout | None
-
-
-@dataclass
-class _Job:
-    work: Work
     pages_open: int
-    opening: asyncio.Task[_Opened | None] | None = None
+
+
+_Turn = tuple[asyncio.Task[_Opened | None], int]
+"""The opening of a document, which all its pages wait for, and the number of a page."""
 
 
 @dataclass
-class _Pipeline:
+class Pipeline:
     planner: Planner
     page_reader: PageReader
-    renderer: PageRenderer
     totals: Totals
     on_progress: Callable[[int], None]
+    """Gets the pages that this call has gone through."""
+    renderer: PageRenderer = field(default_factory=PageRenderer)
     pages_done: int = 0
 
-    async def run(self, works: Sequence[Work]) -> None:
-        def turns() -> Iterator[tuple[_Job, int]]:
+    def run(self, works: Sequence[Work]) -> None:
+        self.on_progress(0)
+        with closing(self.renderer):
+            run_to_end(self._read_all(works))
+
+    async def _read_all(self, works: Sequence[Work]) -> None:
+        def turns() -> Iterator[_Turn]:
             for work in works:
-                job = _Job(work, work.pages)
-                yield from ((job, page) for page in range(1, work.pages + 1))
+                opening = asyncio.create_task(self._open(work))
+                yield from ((opening, page) for page in range(1, work.pages + 1))
 
         async with AsyncExitStack() as held:
             for predictor in self.page_reader.predictors:
@@ -76,22 +69,21 @@ class _Pipeline:
         self.pages_done += pages
         self.on_progress(self.pages_done)
 
-    async def _read_page(self, turn: tuple[_Job, int]) -> None:
-        job, number = turn
-        job.opening = job.opening or asyncio.create_task(self._open(job.work))
-        if (opened := await job.opening) is None:
+    async def _read_page(self, turn: _Turn) -> None:
+        opening, number = turn
+        if (opened := await opening) is None:
             return
-        if number not in opened.journal.finished:
-            keep = partial(self._keep, opened.journal, number)
-            seed = seed_of(self.planner.reading.seed, opened.checksum, number)
-            state = PageState(seed, opened.journal.take_answers(number), keep)
+        journal = opened.journal
+        if number not in journal.finished:
+            seed = seed_of(self.planner.reading.seed, journal.head.sha256, number)
+            state = PageState(number, seed, journal.take_answers(number), partial(self._keep, journal, number))
             layout = page_at(opened.layout.offsets[number - 1], opened.layout.record) if opened.layout else None
-            page = await self.page_reader.read(self.renderer, opened.pages[number - 1], number, state, layout)
-            opened.journal.add_page(page)
-            self._note(job.work.document, page)
-        job.pages_open -= 1
-        if not job.pages_open:
-            self.totals.add(job.work.document, await asyncio.to_thread(opened.journal.publish))
+            page = await self.page_reader.read(self.renderer, opened.pages[number - 1], state, layout)
+            journal.add_page(page)
+            self._note(journal.document, page)
+        opened.pages_open -= 1
+        if not opened.pages_open:
+            self.totals.add(journal.document, await asyncio.to_thread(journal.publish))
 
     async def _open(self, work: Work) -> _Opened | None:
         try:
@@ -107,10 +99,9 @@ class _Pipeline:
 
     def _begin(self, work: Work, pages: Sequence[PageImage]) -> _Opened:
         layout = self.planner.layout_of(work.document)
-        head = self.planner.head_of(work, layout)
-        journal = Journal(self.planner.output, work.document, head)
+        journal = Journal(self.planner.output, work.document, self.planner.head_of(work, layout))
         journal.begin(resumes=work.resumes)
-        return _Opened(journal, pages, head.sha256, layout)
+        return _Opened(journal, pages, layout, work.pages)
 
     def _keep(self, journal: Journal, page: int, answer: RawAnswer) -> None:
         journal.add_answer(page, answer)

@@ -11,6 +11,7 @@ from verl.utils.config import omega_conf_to_dataclass, validate_config
 from verl.utils.import_utils import load_extern_object
 from verl.utils.tokenizer.tokenizer import hf_processor, hf_tokenizer
 
+from ocr_train.models.family import trusts_own_code
 from ocr_train.models.loading import fetch_family, load_processor
 from ocr_train.models.registry import config_values
 
@@ -38,7 +39,7 @@ def load_tokenizer_and_processor(path: str, *, trust_remote_code: bool) -> tuple
     """Return what VERL's trainers would load."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        tokenizer = hf_tokenizer(path, trust_remote_code=trust_remote_code and fetch_family(path).runs_own_code)
+        tokenizer = hf_tokenizer(path, trust_remote_code=trusts_own_code(fetch_family(path), trust_remote_code))
     processor = load_verls_processor(path, trust_remote_code=trust_remote_code)
     if processor is not None and not processor.chat_template:
         processor.chat_template = tokenizer.chat_template
