@@ -2,9 +2,8 @@
 
 import os
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from hashlib import sha256
 from pathlib import Path, PurePath
 from typing import Literal, NamedTuple
@@ -12,6 +11,7 @@ from typing import Literal, NamedTuple
 from ocr_schema import ConfigError
 from ocr_schema.disk import list_folder
 from ocr_train.inference.requests import seed_of
+from ocr_train.parsing.result import Totals, printable
 
 Benchmark = Literal["olmocr-bench", "omnidocbench"]
 
@@ -30,22 +30,11 @@ class Document(NamedTuple):
         return sha256(os.fsencode(self.stem)).hexdigest()[:32]
 
 
-@dataclass
-class Listing:
-    documents: list[Document] = field(default_factory=list)
-    unreadable: list[str] = field(default_factory=list)
-    other_files: Counter[str] = field(default_factory=Counter)
-    """The number of files that are no PDF or image, by ending."""
-
-
-def printable(text: str) -> str:
-    """A file's name need not be UTF-8."""
-    return text.encode(errors="surrogateescape").decode(errors="backslashreplace")
-
-
-def find_documents(inputs: Sequence[Path], output: Path, benchmark: Benchmark | None, shard: str | None) -> Listing:
+def find_documents(
+    inputs: Sequence[Path], output: Path, benchmark: Benchmark | None, shard: str | None, totals: Totals
+) -> list[Document]:
     number, shards = shard_numbers(shard)
-    listing, by_stem = Listing(), defaultdict[str, list[Document]](list)
+    by_stem = defaultdict[str, list[Document]](list)
     for given in (Path(os.path.abspath(one.expanduser())) for one in inputs):  # noqa: PTH100 (links keep their names)
         if not given.exists():
             raise ConfigError(f"There is no file or folder {given}. Give PDFs, images, or folders of them.")
@@ -54,7 +43,7 @@ def find_documents(inputs: Sequence[Path], output: Path, benchmark: Benchmark | 
         base = given if given.is_dir() else given.parent
         if benchmark == "olmocr-bench":
             base = next((folder for folder in (base, *base.parents) if folder.name == "pdfs"), base)
-        paths = _files_in(given, {output.resolve()} - {given.resolve()}, listing) if given.is_dir() else [given]
+        paths = _files_in(given, {output.resolve()} - {given.resolve()}, totals) if given.is_dir() else [given]
         for path in paths:
             name = path.relative_to(base)
             # OmniDocBench's scorer drops four characters, whatever the ending is.
@@ -62,15 +51,14 @@ def find_documents(inputs: Sequence[Path], output: Path, benchmark: Benchmark | 
             if not any(path.samefile(other.path) for other in by_stem[stem] if path.exists()):
                 by_stem[stem].append(Document(str(path), str(name), stem))
     if not by_stem:
-        more = f" {listing.unreadable[0]}" if listing.unreadable else ""
+        more = f" {totals.unreadable_files[0]}" if totals.unreadable_files else ""
         raise ConfigError(f"{', '.join(map(str, inputs))} holds no file that ends in {', '.join(SUFFIXES)}.{more}")
     # scan.pdf and scan.png keep their endings.
     named = [
         one._replace(stem=one.name) if own[1:] and not benchmark else one for own in by_stem.values() for one in own
     ]
     _refuse_equal_stems(named, benchmark)
-    listing.documents = [one for one in named if seed_of(printable(one.name)) % shards == number]
-    return listing
+    return [one for one in named if seed_of(printable(one.name)) % shards == number]
 
 
 def shard_numbers(shard: str | None) -> tuple[int, int]:
@@ -80,23 +68,23 @@ def shard_numbers(shard: str | None) -> tuple[int, int]:
     return int(match[1]), int(match[2])
 
 
-def _files_in(folder: Path, left_out: set[Path], listing: Listing) -> Iterator[Path]:
+def _files_in(folder: Path, left_out: set[Path], totals: Totals) -> Iterator[Path]:
     real = folder.resolve()
     if real in left_out:  # the output, or a link that leads back
         return
     try:
         folders, files = list_folder(folder)
     except OSError as error:
-        listing.unreadable.append(printable(f"Cannot list {folder}: {error.strerror}. Allow reading it."))
+        totals.unreadable_files.append(printable(f"Cannot list {folder}: {error.strerror}. Allow reading it."))
         return
     for name in sorted(files):
         suffix = PurePath(name).suffix.lower()
         if suffix in SUFFIXES:
             yield folder / name
         else:
-            listing.other_files[printable(suffix)] += 1
+            totals.other_files[printable(suffix)] += 1
     for name in sorted(folders):
-        yield from _files_in(folder / name, left_out | {real}, listing)
+        yield from _files_in(folder / name, left_out | {real}, totals)
 
 
 def _refuse_equal_stems(documents: list[Document], benchmark: Benchmark | None) -> None:

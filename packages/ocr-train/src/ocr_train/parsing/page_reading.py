@@ -12,10 +12,10 @@ from ocr_schema.parsed import DroppedRegion, Failure, PageRecord, RegionRecord
 from ocr_schema.tasks import CROP_TRANSCRIPTS
 from ocr_train.inference.requests import Predictor
 from ocr_train.inference.tasks import all_of
-from ocr_train.parsing.documents import printable
 from ocr_train.parsing.pages import PageRenderer
 from ocr_train.parsing.reader import PageState, Reader, Result
 from ocr_train.parsing.regions import UNKNOWN_TYPE, filter_layout, markdown_of
+from ocr_train.parsing.result import printable
 
 
 class _RenderedPage:

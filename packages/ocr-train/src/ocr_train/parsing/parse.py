@@ -71,7 +71,8 @@ def parse(
             f"--layout-from is {layout_folder}. Give the --output of an earlier parse, and a new --output."
         )
     paths = [Path(one) for one in ([inputs] if isinstance(inputs, str | Path) else inputs)]
-    listing = find_documents(paths, output.folder, benchmark, shard)
+    totals = Totals()
+    documents = find_documents(paths, output.folder, benchmark, shard, totals)
 
     finder = ModelFinder("parse", device, batch_size, trust_remote_code, concurrency, retries, timeout_seconds)
     models = [finder.find(model, servers)]
@@ -88,11 +89,8 @@ def parse(
     )
 
     planner = Planner(output, models[0].name, reading, page_reader.prompts, layout_folder, overwrite)
-    totals = Totals(listing.unreadable)
     with output.locked(shard):
-        works = planner.plan(
-            listing.documents, totals, lambda done: on_progress("Listing", done, len(listing.documents))
-        )
+        works = planner.plan(documents, totals, lambda done: on_progress("Listing", done, len(documents)))
         left = sum(work.pages_left for work in works)
         total = totals.pages + sum(work.pages for work in works)
         if left:
@@ -103,4 +101,4 @@ def parse(
                 planner, page_reader, totals, lambda done: on_progress("Reading", total - left + done, total)
             )
             pipeline.run(works)
-    return totals.result(models[0].name, output.folder, total - left, listing.other_files)
+    return totals.result(models[0].name, output.folder, total - left)

@@ -12,10 +12,10 @@ from typing import NamedTuple
 from ocr_schema import ConfigError, SampleError, StoreError
 from ocr_schema.disk import sha256_of
 from ocr_schema.parsed import DocumentRecord, Reading, lines_with_offsets
-from ocr_train.parsing.documents import Document, printable
+from ocr_train.parsing.documents import Document
 from ocr_train.parsing.output import Journal, Output
 from ocr_train.parsing.pages import list_pages
-from ocr_train.parsing.result import Totals
+from ocr_train.parsing.result import Totals, printable
 
 _logger = logging.getLogger(__name__)
 
@@ -63,7 +63,7 @@ class Planner:
             if isinstance(found, Work):
                 works.append(found)
             else:
-                totals.add(document, found)
+                totals.add(document.path, found)
         for document in unreadable:
             self.output.stand_in_for(document)
         return works

@@ -1,17 +1,15 @@
 """Choose the profile by which a model reads pages."""
 
-import json
-from hashlib import sha256
 from pathlib import Path
 
-from ocr_schema import ConfigError, Profile, load_profile, profile_names, stored_profiles
+from ocr_schema import ConfigError, Profile, ids, load_profile, profile_names, stored_profiles
 from ocr_train.inference.models import Model
 
 
 def profile_hash(profile: Profile) -> str:
     """Hash it without its defaults, so that a key of a later release changes nothing."""
     values = profile.model_dump(mode="json", exclude_defaults=True, exclude={"weights", "model_types"})
-    return sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16]
+    return ids.fingerprint(values)[:16]
 
 
 def choose_profile(given: str | Path | None, model: Model, *, flag: str) -> Profile:

@@ -1,12 +1,11 @@
 """What became of each file and page."""
 
-from collections.abc import Mapping
+from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from ocr_schema.configs import ClosedModel
 from ocr_schema.parsed import DocumentRecord
-from ocr_train.parsing.documents import Document, printable
 
 
 class ListedPage(ClosedModel):
@@ -43,7 +42,6 @@ class Parsing(ClosedModel):
 
 @dataclass
 class Totals:
-    unreadable_files: list[str]
     documents: int = 0
     pages: int = 0
     answers: int = 0
@@ -51,14 +49,21 @@ class Totals:
     empty_regions: int = 0
     failed_pages: list[ListedPage] = field(default_factory=list)
     empty_pages: list[ListedPage] = field(default_factory=list)
+    unreadable_files: list[str] = field(default_factory=list)
+    other_files: Counter[str] = field(default_factory=Counter)
 
-    def add(self, document: Document, record: DocumentRecord) -> None:
+    def add(self, path: str, record: DocumentRecord) -> None:
         self.documents, self.pages = self.documents + 1, self.pages + record.pages
         self.empty_regions += record.empty_regions
-        self.empty_pages += [ListedPage(file=printable(document.path), page=page) for page in record.empty_pages]
+        self.empty_pages += [ListedPage(file=printable(path), page=page) for page in record.empty_pages]
 
-    def result(self, model: str, output_dir: Path, resumed_pages: int, other_files: Mapping[str, int]) -> Parsing:
+    def result(self, model: str, output_dir: Path, resumed_pages: int) -> Parsing:
         for pages in (self.failed_pages, self.empty_pages):
             pages.sort(key=lambda one: (one.file, one.page))
         names = {"model": printable(model), "output_dir": printable(str(output_dir))}
-        return Parsing.model_validate(vars(self) | names | {"resumed_pages": resumed_pages, "other_files": other_files})
+        return Parsing.model_validate(vars(self) | names | {"resumed_pages": resumed_pages})
+
+
+def printable(text: str) -> str:
+    """A file's name need not be UTF-8."""
+    return text.encode(errors="surrogateescape").decode(errors="backslashreplace")

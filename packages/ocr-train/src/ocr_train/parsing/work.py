@@ -12,13 +12,13 @@ from ocr_schema.images import PageImage
 from ocr_schema.parsed import PageRecord, RawAnswer, page_at
 from ocr_train.inference.requests import seed_of
 from ocr_train.inference.tasks import for_each_concurrently, run_to_end
-from ocr_train.parsing.documents import Document, printable
+from ocr_train.parsing.documents import Document
 from ocr_train.parsing.output import Journal
 from ocr_train.parsing.page_reading import PageReader
 from ocr_train.parsing.pages import PageRenderer
 from ocr_train.parsing.plan import Layout, Planner, Work
 from ocr_train.parsing.reader import PageState
-from ocr_train.parsing.result import ListedPage, Totals
+from ocr_train.parsing.result import ListedPage, Totals, printable
 
 _logger = logging.getLogger(__name__)
 
@@ -83,7 +83,7 @@ class Pipeline:
             self._note(journal.document, page)
         opened.pages_open -= 1
         if not opened.pages_open:
-            self.totals.add(journal.document, await asyncio.to_thread(journal.publish))
+            self.totals.add(journal.document.path, await asyncio.to_thread(journal.publish))
 
     async def _open(self, work: Work) -> _Opened | None:
         try:
