@@ -185,7 +185,7 @@ def test_a_resume_reads_every_row_again_only_if_a_limit_has_changed(saved, monke
         check_run(run, on_progress=lambda done, _: totals.append(done))
         return totals[-1]
 
-    monkeypatch.setattr("ocr_train.checks.run._ROWS_PER_FILE_ON_RESUME", 3)
+    monkeypatch.setattr("ocr_train.checks.data._ROWS_PER_FILE_ON_RESUME", 3)
     assert (rows_read(), rows_read(MAX_LENGTH="99")) == (3 + 8, 16 + 8)
 
 

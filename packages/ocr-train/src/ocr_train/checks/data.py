@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import pyarrow as pa
 
@@ -13,6 +13,7 @@ from ocr_train.checks.rows import RECORD_ID, Fault, ScannedRow, scan_rows
 from ocr_train.checks.tokens import TokenCounter
 from ocr_train.settings import AnyRun, Check
 
+_ROWS_PER_FILE_ON_RESUME = 100
 _ROWS_KEPT = 1000
 _ROWS_SHOWN = 3
 _FAULTS: dict[Fault, tuple[Check, str, str]] = {
@@ -58,8 +59,28 @@ class RowSurvey:
         self.dropped_counts = {"train": 0, "val": 0}
         self.reward_sample = RewardSample(columns_of(run).others[0])
 
-    def read(self, train: Split, val: Split, on_progress: Callable[[int, int], None] | None) -> None:
-        identify = _record_id if train.has_record_ids and val.has_record_ids else _content_hash
+    def check(
+        self, train: Split, val: Split, passed_before: bool, on_progress: Callable[[int, int], None] | None
+    ) -> Iterator[Finding]:
+        run = self._run
+        if run.has_custom_dataset or not run.check_rows:
+            yield unchecked(
+                "rows", f"The rows: {run.spell('check_rows')} is off, or a dataset class of yours reads them."
+            )
+            return
+        # Devices wait while a preempted run is checked again. A few rows of each file are enough to show a lost mount.
+        most = _ROWS_PER_FILE_ON_RESUME if passed_before else run.check_rows_per_file
+        train_read, val_read = train.heads(most), val.heads(run.check_rows_per_file)
+        self._read(train_read, val_read, on_progress)
+        yield from self._findings()
+        if train_read.rows + val_read.rows < train.rows + val.rows:
+            why = ", which an earlier launch has checked" if passed_before else ""
+            yield unchecked("rows", f"The rows after the first {most:,} of each file{why}.")
+        yield unchecked("images", "The pixels of the images. `ocr-data validate-view` reads those of a view.")
+
+    def _read(self, train: Split, val: Split, on_progress: Callable[[int, int], None] | None) -> None:
+        has_record_ids = all(RECORD_ID in part.columns for part in (*train.parts, *val.parts))
+        identify = _record_id if has_record_ids else _content_hash
         val_rows: set[object] = set()
         val_documents: set[str] = set()
         done, total = 0, val.rows + train.rows
@@ -82,7 +103,7 @@ class RowSurvey:
                 if on_progress:
                     on_progress(done, total)
 
-    def findings(self) -> Iterator[Finding]:
+    def _findings(self) -> Iterator[Finding]:
         spell = self._run.spell
         yield from self._unreadable
         for fault, rows in self._faults.items():
@@ -114,13 +135,10 @@ class RowSurvey:
             yield unchecked("length", f"{self._unmeasured:,} row(s) with an image's URL, or a list as a content.")
 
     def _batches(self, split: Split) -> Iterator[list[ScannedRow]]:
-        columns = columns_of(self._run)
-        if self._run.method == "grpo":
-            columns = replace(columns, others=(*columns.others, "label"))
         for part in split.parts:
             wanted = None if len(part.numbers) == part.file_rows else part.numbers
             try:
-                yield from scan_rows(part.file, columns, self._counter, wanted)
+                yield from scan_rows(part.file, columns_of(self._run), self._counter, wanted)
             except (OSError, pa.ArrowException, UnicodeDecodeError) as cause:
                 self._unreadable.append(error("files", f"{part.file} is damaged. Build or copy it again. ({cause})"))
 

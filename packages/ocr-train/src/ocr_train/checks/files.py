@@ -9,7 +9,7 @@ import numpy as np
 
 from ocr_schema import OcrError
 from ocr_train.checks.report import Finding, error, warning
-from ocr_train.checks.rows import RECORD_ID, Columns
+from ocr_train.checks.rows import Columns
 from ocr_train.data.files import content_hashes, list_parquet_files, open_parquet, views_of
 from ocr_train.data.selection import MixtureOrder, Positions, capped_rows, positions_of
 from ocr_train.settings import AnyRun
@@ -54,10 +54,6 @@ class Split:
         """Keep this many rows of each file."""
         return Split([replace(part, numbers=part.numbers[:rows]) for part in self.parts])
 
-    @property
-    def has_record_ids(self) -> bool:
-        return all(RECORD_ID in part.columns for part in self.parts)
-
 
 def columns_of(run: AnyRun) -> Columns:
     renamed = run.overridden
@@ -66,7 +62,7 @@ def columns_of(run: AnyRun) -> Columns:
         return Columns("prompt", images, ("document_id",), responses=("chosen", "rejected"))
     if run.method == "sft":
         return Columns(renamed.get("data.messages_key", "messages"), images, ("document_id",), ends_with_response=True)
-    others = (renamed.get("data.reward_fn_key", "data_source"), "reward_model", "extra_info", "document_id")
+    others = (renamed.get("data.reward_fn_key", "data_source"), "reward_model", "extra_info", "document_id", "label")
     return Columns(renamed.get("data.prompt_key", "prompt"), images, others)
 
 

@@ -27,8 +27,6 @@ from ocr_train.installation import trl_conflict, verl_mismatch
 from ocr_train.launch.history import with_model_folder
 from ocr_train.settings import AnyRun
 
-_ROWS_PER_FILE_ON_RESUME = 100
-
 
 def check_run(
     run: AnyRun, *, on_progress: Callable[[int, int], None] | None = None, show_row: int | None = None
@@ -65,7 +63,7 @@ def check_run(
 
     survey = RowSurvey(run, _token_counter(run, None if option_problems else model, config, findings))
     passed_before = resume is not None and rows_were_checked(run, resume)
-    of_rows = list(_check_rows(run, survey, train, val, passed_before, on_progress))
+    of_rows = list(survey.check(train, val, passed_before, on_progress))
     failed = {one.check for one in option_problems + of_rows if one.level == "error"}
     row, of_loader = check_loader(run, config, model, train, show_row, rows_are_valid=failed <= {"length", "overlap"})
     findings += [*of_rows, *of_loader]
@@ -159,28 +157,6 @@ def _token_counter(
     if counter.has_vision and not counter.counts_images:
         findings.append(unchecked("length", "The images' tokens: this model has no family that counts them."))
     return counter
-
-
-def _check_rows(
-    run: AnyRun,
-    survey: RowSurvey,
-    train: Split,
-    val: Split,
-    passed_before: bool,
-    on_progress: Callable[[int, int], None] | None,
-) -> Iterator[Finding]:
-    if run.has_custom_dataset or not run.check_rows:
-        yield unchecked("rows", f"The rows: {run.spell('check_rows')} is off, or a dataset class of yours reads them.")
-        return
-    # Devices wait while a preempted run is checked again. A few rows of each file are enough to show a lost mount.
-    most = _ROWS_PER_FILE_ON_RESUME if passed_before else run.check_rows_per_file
-    train_read, val_read = train.heads(most), val.heads(run.check_rows_per_file)
-    survey.read(train_read, val_read, on_progress)
-    yield from survey.findings()
-    if train_read.rows + val_read.rows < train.rows + val.rows:
-        why = ", which an earlier launch has checked" if passed_before else ""
-        yield unchecked("rows", f"The rows after the first {most:,} of each file{why}.")
-    yield unchecked("images", "The pixels of the images. `ocr-data validate-view` reads those of a view.")
 
 
 def _check_lineage(train: Split, val: Split) -> Iterator[Finding]:

@@ -6,15 +6,9 @@ from collections.abc import Iterator
 from ocr_train.checks.report import Finding, error, warning
 from ocr_train.settings import AnyRun
 
-# Settings that one engine has no key for, with the value that asks for nothing.
-_FSDP_ONLY = {
-    "shard_size": None,
-    "torch_compile": False,
-    "entropy_checkpointing": False,
-    "ref_entropy_checkpointing": False,
-    "optimizer": "adamw",
-}
-_MEGATRON_ONLY = {"tensor_parallel_size": 1, "pipeline_parallel_size": 1}
+# Settings that one engine has no key for. Their defaults ask for nothing.
+_FSDP_ONLY = ("shard_size", "torch_compile", "entropy_checkpointing", "ref_entropy_checkpointing", "optimizer")
+_MEGATRON_ONLY = ("tensor_parallel_size", "pipeline_parallel_size")
 
 
 def check_settings(run: AnyRun) -> Iterator[Finding]:
@@ -75,8 +69,9 @@ def _uneven_passes(run: AnyRun, share: int) -> Iterator[str]:
 def _impossible_combinations(run: AnyRun) -> Iterator[str]:
     megatron, spell = run.engine == "megatron", run.spell
     sequence, dataset = spell("sequence_parallel_size"), f"{spell('use_ocr_dataset')} and data.custom_cls"
-    for setting, neutral in (_FSDP_ONLY if megatron else _MEGATRON_ONLY).items():
-        if getattr(run, setting, neutral) != neutral:
+    fields = type(run).model_fields
+    for setting in _FSDP_ONLY if megatron else _MEGATRON_ONLY:
+        if setting in fields and getattr(run, setting) != fields[setting].default:
             other = spell("recipe", "fsdp2" if megatron else "megatron")
             yield f"{spell(setting)} is {getattr(run, setting)}, which only {other} can do. Unset it, or use that."
     if run.device == "cpu" and megatron:

@@ -31,13 +31,12 @@ class TokenCounter:
         self.counts_images = self._family.image_tokens(processor, ImageShape(256, 256), {}) is not None
         # A view has millions of rows, but few prompts, and many images of one size.
         self._frame = lru_cache(4096)(self._frame_of)
-        self._prompt = lru_cache(4096)(self._prompt_of)
         self.image_tokens = lru_cache(2**18)(self._image_tokens)
 
     def render(self, turns: tuple[Turn, ...], task: str | None, *, with_images: bool) -> list[str]:
         """Return the texts that are tokenised, with one token for each image. Raises `ValueError` for a refusal."""
         if self._as_prompt:
-            return [self._prompt(turns, task, with_images)]
+            return self._frame(turns, with_images, task)
         replies = [text for role, text in turns if role == "assistant"]
         blanked = tuple((role, _blank(text) if role == "assistant" else text) for role, text in turns)
         return [segment.text for segment in self._chat.fill(self._frame(blanked, with_images), replies)]
@@ -59,20 +58,15 @@ class TokenCounter:
         """`options` are the row's, as JSON. Raises `ValueError` for a shape that cannot be used."""
         return self._family.image_tokens(self._processor, shape, self._image_options | json.loads(options)) or 1
 
-    def _frame_of(self, turns: tuple[Turn, ...], with_images: bool) -> list[str]:
-        return self._chat.frame(_messages(turns, with_images))
-
-    def _prompt_of(self, turns: tuple[Turn, ...], task: str | None, with_images: bool) -> str:
-        return self._chat.prompt(_messages(turns, with_images), task)
+    def _frame_of(self, turns: tuple[Turn, ...], with_images: bool, task: str | None = None) -> list[str]:
+        """Return the texts around the replies. A prompt is one text."""
+        messages = [{"role": role, "content": _parts(text) if with_images else text} for role, text in turns]
+        return [self._chat.prompt(messages, task)] if self._as_prompt else self._chat.frame(messages)
 
 
 def _blank(reply: str) -> str:
     """Keep all that the frame around a reply depends on."""
     return THINKING_ENDS if THINKING_ENDS in reply else ""
-
-
-def _messages(turns: Sequence[Turn], with_images: bool) -> list[dict[str, Any]]:
-    return [{"role": role, "content": _parts(text) if with_images else text} for role, text in turns]
 
 
 def _parts(text: str) -> list[dict[str, str]]:
