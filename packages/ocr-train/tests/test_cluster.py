@@ -34,10 +34,12 @@ def test_each_kind_of_missing_node_is_named():
         node(3, NPU=4.0),
         node(4, alive=False, NPU=8.0),
     ]
-    wanted = {"devices_per_node": 8, "device": "npu", "hosts": ["n1", "10.0.0.2", "n3.site", "n4", "n5"]}
+    hosts = ["n1", "10.0.0.2", "n3.site", "n4", "n5"]
+    flags = {"model_path": "m", "train_files": "t", "val_files": "v", "ckpts_dir": "c", "devices_per_node": 8}
+    on_one, on_five = (resolve_run("grpo", flags=flags | {"device": "npu", "nnodes": count}) for count in (1, 5))
 
-    assert describe_missing(node_list, nodes=1, **wanted) is None
-    assert describe_missing(node_list, nodes=5, **wanted) == (
+    assert describe_missing(on_one, node_list, hosts) is None
+    assert describe_missing(on_five, node_list, hosts) == (
         "1 of 5 nodes offer 8 NPU. Ready: n1.site (10.0.0.1). "
         "Too few devices: n2.site (10.0.0.2) has 0, n3.site (10.0.0.3) has 4. "
         "Dead: n4.site (10.0.0.4). Never joined: n5."

@@ -1,6 +1,5 @@
 """The post-training steps of a run: export its last checkpoint, evaluate the export, and push it."""
 
-import hashlib
 import logging
 import sys
 from collections.abc import Iterator
@@ -10,7 +9,7 @@ from pathlib import Path
 
 import ocr_ckpt
 from ocr_ckpt import find_checkpoint
-from ocr_schema import OcrError, View
+from ocr_schema import OcrError, View, ids
 from ocr_schema.disk import write_atomically
 from ocr_schema.progress import showing_progress
 from ocr_train.evaluation.scores import Evaluation, evaluate
@@ -80,7 +79,7 @@ def _evaluated(run: AnyRun, view: str, model: Path, step: ocr_ckpt.RecordedCheck
     tokens = run.max_answer_tokens if run.method == "grpo" else run.max_tokens
     # An evaluation resumes only with the same files and questions, so any other gets a folder of its own.
     asked = (ocr_ckpt.resolve(model).record.saved_at, View.open(view).manifest.fingerprint, run.evaluate_split, tokens)
-    name = f"{step.folder.name}-{hashlib.sha256(' '.join(map(str, asked)).encode()).hexdigest()[:8]}"
+    name = f"{step.folder.name}-{ids.short_hash(' '.join(map(str, asked)))[:8]}"
     with showing_progress(unit="rows") as on_progress:
         evaluation = evaluate(
             model,

@@ -5,7 +5,6 @@ import shlex
 import subprocess
 from importlib.metadata import version
 from pathlib import Path
-from typing import NamedTuple
 
 from ocr_schema import ConfigError
 
@@ -14,15 +13,10 @@ _CONTAINER_FILES = {"cuda": "containers/cuda.Dockerfile", "npu": "containers/asc
 _logger = logging.getLogger(__name__)
 
 
-class Image(NamedTuple):
-    reference: str
-    build_script: str | None = None
-    """Shell commands that build and push it."""
-
-
-def plan_image(name: str, *, device: str, skip_build: bool) -> Image:
+def plan_image(name: str, *, device: str, skip_build: bool) -> tuple[str, str | None]:
+    """Return the image's reference, and any shell commands that build and push it."""
     if "://" in name or name.endswith(".sqsh") or ":" in name.rpartition("/")[2]:
-        return Image(name)
+        return name, None
     if device not in _CONTAINER_FILES:
         raise ConfigError(f"There is no container file for the {device}. Give an image with its tag.")
     checkout = _find_checkout(_CONTAINER_FILES[device])
@@ -31,12 +25,11 @@ def plan_image(name: str, *, device: str, skip_build: bool) -> Image:
         _logger.warning("%s has uncommitted changes. The image holds the commit %s without them.", checkout, commit)
     reference = f"{name}:{version('ocr-train').replace('+', '_')}-{commit}-{device}"
     if skip_build:
-        return Image(reference)
+        return reference, None
     archive = ["git", "-C", str(checkout), "archive", commit]
     build = ["docker", "build", f"--file={_CONTAINER_FILES[device]}", f"--tag={reference}", "-"]
-    return Image(
-        reference, f"{shlex.join(archive)} | {shlex.join(build)} && {shlex.join(['docker', 'push', reference])}"
-    )
+    push = ["docker", "push", reference]
+    return reference, f"{shlex.join(archive)} | {shlex.join(build)} && {shlex.join(push)}"
 
 
 def _find_checkout(container_file: str) -> Path:

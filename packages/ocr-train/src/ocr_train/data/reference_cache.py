@@ -1,6 +1,5 @@
 """The log-probabilities that DPO's reference gives each pair, kept under a hash of all that they depend on."""
 
-import hashlib
 import json
 import logging
 from collections.abc import Mapping, Sequence
@@ -12,7 +11,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ocr_schema import OcrError
+from ocr_schema import OcrError, ids
 from ocr_schema.disk import write_atomically
 from ocr_train.data.files import content_hashes, views_of
 
@@ -54,7 +53,7 @@ class ReferenceCache:
         """`model` describes the weights and the tokenisation. Where the files lie makes no difference."""
         # A view's rows only name their images, but a changed image changes its source's fingerprint.
         sources = [view.manifest.sources for view in views_of(files)]
-        key = hashlib.sha256(json.dumps([model, content_hashes(files), sources], sort_keys=True).encode()).hexdigest()
+        key = ids.fingerprint([model, content_hashes(files), sources])
         return cls(tuple(Path(folder, _FORMAT_FOLDER, f"{key[:32]}.npy") for folder in folders), rows)
 
     def read(self) -> LogProbs:

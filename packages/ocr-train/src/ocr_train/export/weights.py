@@ -1,12 +1,11 @@
 """Find a model's weights, and tell them from others that lay in the same place. Nothing is loaded."""
 
-import hashlib
 import re
 from pathlib import Path
 from typing import NamedTuple
 
 from ocr_ckpt import is_reference, resolve
-from ocr_schema import ConfigError
+from ocr_schema import ConfigError, ids
 from ocr_train.export.checkpoint import model_folder_of
 from ocr_train.installation import require_transformers
 
@@ -29,7 +28,7 @@ def find_weights(model: str | Path | None, command: str, *, trust_remote_code: b
         files = [file for file in sorted(folder.iterdir()) if file.suffix in (".safetensors", ".bin", ".jinja")]
         files += sorted(folder.glob("*config.json"))
         stamps = ", ".join(f"({file.name!r}, {file.stat().st_size}, {file.stat().st_mtime_ns})" for file in files)
-        return Weights(str(folder.absolute()), f"weights {hashlib.sha256(f'[{stamps}]'.encode()).hexdigest()[:16]}")
+        return Weights(str(folder.absolute()), f"weights {ids.short_hash(f'[{stamps}]')}")
     if _HUB_ID.fullmatch(str(model)) and not folder.parent.exists():
         require_transformers(command)
         return Weights(str(model), f"{model}@{_commit_of(str(model))}")

@@ -47,9 +47,7 @@ def wait_for_nodes(run: AnyRun, address: str, *, timeout_seconds: float) -> None
     reported = None
     with closing(_watch(address, deadline)) as node_lists:
         for node_list in node_lists:
-            missing = describe_missing(
-                node_list, nodes=run.nnodes, devices_per_node=run.devices_per_node, device=run.device, hosts=hosts
-            )
+            missing = describe_missing(run, node_list, hosts)
             if missing is None:
                 return
             if time.monotonic() >= deadline:
@@ -63,14 +61,12 @@ def wait_for_nodes(run: AnyRun, address: str, *, timeout_seconds: float) -> None
                 reported = missing
 
 
-def describe_missing(
-    node_list: Sequence[Mapping[str, Any]], *, nodes: int, devices_per_node: int, device: str, hosts: Sequence[str] = ()
-) -> str | None:
+def describe_missing(run: AnyRun, node_list: Sequence[Mapping[str, Any]], hosts: Sequence[str]) -> str | None:
     """Say what `ray.nodes()` lacks for a run, or return None if it lacks nothing."""
-    resource = ray_resource(device)
+    resource = ray_resource(run.device)
     alive = [node for node in node_list if node["Alive"]]
-    ready = [node for node in alive if node["Resources"].get(resource, 0) >= devices_per_node]
-    if len(ready) >= nodes:
+    ready = [node for node in alive if node["Resources"].get(resource, 0) >= run.devices_per_node]
+    if len(ready) >= run.nnodes:
         return None
     small = [f"{_name(node)} has {node['Resources'].get(resource, 0):g}" for node in alive if node not in ready]
     gone = sorted({_name(node) for node in node_list} - {_name(node) for node in alive})
@@ -84,7 +80,7 @@ def describe_missing(
         "Never joined": [host for host in hosts if not {host, host.split(".")[0]} & seen],
     }
     details = "".join(f" {title}: {', '.join(names)}." for title, names in groups.items() if names)
-    return f"{len(ready)} of {nodes} nodes offer {devices_per_node} {resource}.{details}"
+    return f"{len(ready)} of {run.nnodes} nodes offer {run.devices_per_node} {resource}.{details}"
 
 
 def is_listening(address: str) -> bool:

@@ -1,7 +1,5 @@
 """Record a launch before it starts, and each step that it saves."""
 
-import hashlib
-import json
 import os
 import subprocess
 from collections.abc import Iterable
@@ -10,7 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from ocr_ckpt import Provenance, record_checkpoints
-from ocr_schema import View
+from ocr_schema import View, ids
 from ocr_schema.disk import write_atomically
 from ocr_train.data.files import list_parquet_files, views_of
 from ocr_train.installation import installed_version
@@ -39,7 +37,7 @@ def record_of(
     return RunRecord(
         method=run.method,
         started_at=datetime.now(UTC),
-        config_hash=hashlib.sha256(json.dumps(hashed, sort_keys=True).encode()).hexdigest()[:16],
+        config_hash=ids.fingerprint(hashed)[:16],
         settings=run.model_dump(mode="json"),
         origins=dict(run.origins),
         model_reference=model_reference,

@@ -8,7 +8,7 @@ from typing import Annotated, Literal, NamedTuple
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt
 
 from ocr_ckpt import is_reference
-from ocr_train.settings.hydra import parse_list, refuse_interpolation
+from ocr_train.settings.hydra import parse_override, refuse_interpolation
 
 Engine = Literal["fsdp2", "megatron"]
 
@@ -63,10 +63,10 @@ def _device_or_size(text: str) -> str:
 
 
 def _as_list(value: object) -> object:
-    if isinstance(value, Path):
+    if isinstance(value, str) and value.startswith("[") and value.endswith("]"):  # as Hydra writes a list
+        return parse_override(f"files={value}").value()
+    if isinstance(value, str | Path):
         return [value]
-    if isinstance(value, str):
-        return parse_list(value) if value.startswith("[") and value.endswith("]") else [value]
     return [] if value is None else value
 
 

@@ -44,8 +44,3 @@ def parse_override(text: str) -> Override:
     if override.is_sweep_override():
         raise ConfigError(f"{text!r} asks Hydra for several runs. Write a list as key=[a,b], or quote the text.")
     return override
-
-
-def parse_list(text: str) -> object:
-    """Read a list written as Hydra writes it, such as `[a.parquet,b.parquet]`."""
-    return parse_override(f"files={text}").value()
