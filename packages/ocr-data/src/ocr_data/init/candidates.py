@@ -1,4 +1,4 @@
-"""A reading of a dataset with what its trial gave, on its way to becoming a source config."""
+"""One way to read a dataset, with what its trial gave, on its way to becoming a source config."""
 
 from dataclasses import dataclass, field
 from typing import Any

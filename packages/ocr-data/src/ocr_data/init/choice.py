@@ -26,14 +26,10 @@ _MAX_NAMED_FILES = 20
 
 
 def choose_sources(
-    inventory: Inventory,
-    sources: list[Candidate],
-    settings: Mapping[str, Any],
-    defaults: Mapping[str, Any],
-    workers: Workers,
+    inventory: Inventory, sources: list[Candidate], settings: Mapping[str, Any], level: str, workers: Workers
 ) -> list[Candidate]:
-    """The files of a reading that is not chosen are left in the inventory, with the reason."""
-    _apply(settings, defaults, inventory, sources)
+    """The files of a candidate that is not chosen are left in the inventory, with the reason."""
+    _apply(settings, level, inventory, sources)
     limit = max(_FEWEST_SAMPLES, _FIRST_SAMPLES // max(1, len(sources)))
     for source in sources:
         _try(source, inventory, workers, limit)
@@ -93,16 +89,14 @@ def _with_images_elsewhere(inventory: Inventory, sources: list[Candidate]) -> li
     return []
 
 
-def _apply(
-    settings: Mapping[str, Any], defaults: Mapping[str, Any], inventory: Inventory, sources: list[Candidate]
-) -> None:
+def _apply(settings: Mapping[str, Any], level: str, inventory: Inventory, sources: list[Candidate]) -> None:
     known = {key for source in sources for key in config_type(source.adapter).model_fields}
     if sources and (unknown := settings.keys() - known - {"ignore", "label_extensions"}):
         key = min(unknown)
         raise ConfigError(f"--set {key}: no adapter that fits has this key. {did_you_mean(key, sorted(known))}")
-    ignored = [*settings.get("ignore", ()), *(inventory.unread_archives if inventory.archives else ())]
-    own = {"archives": bool(inventory.archives), **defaults, **settings, "ignore": ignored}
-    own.pop("label_extensions", None)  # which has chosen the readings
+    ignored = [*settings.get("ignore", ()), *(inventory.unread_archives if inventory.has_archives else ())]
+    own = {"archives": inventory.has_archives, "level": level, **settings, "ignore": ignored}
+    own.pop("label_extensions", None)  # which has chosen the candidates
     for source in sources:
         fields = config_type(source.adapter).model_fields
         source.keys |= {key: value for key, value in own.items() if key in fields and (value or key in settings)}
@@ -155,7 +149,7 @@ def _as_patterns(inventory: Inventory, paths: list[str], *, of_folders: bool) ->
     for patterns in ({re.sub(r"\d+", "*", path) for path in paths}, by_name, by_suffix):
         if len(patterns) < _MAX_NAMED_FILES:
             matches = (
-                matching(inventory.root, own, with_archives=bool(inventory.archives), of_folders=of_folders)
+                matching(inventory.root, own, with_archives=inventory.has_archives, of_folders=of_folders)
                 for own in patterns
             )
             if {path for found in matches for path in found} == set(paths):

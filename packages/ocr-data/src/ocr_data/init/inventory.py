@@ -33,7 +33,7 @@ class Inventory:
     """The names of the files in each folder. All paths start from `root`."""
     left: dict[str, Why] = field(default_factory=dict)
     """The files that no reader is tried on."""
-    archives: list[str] = field(default_factory=list)
+    has_archives: bool = False
     unread_archives: list[str] = field(default_factory=list)
 
     def __iter__(self) -> Iterator[str]:
@@ -75,7 +75,7 @@ def take_inventory(root: str, ignore: Sequence[str]) -> Inventory:
                 if why.reason not in ("ignored", "nested_archive"):
                     inventory.unread_archives.append(path)
             else:
-                inventory.archives.append(path)
+                inventory.has_archives = True
                 below.append(name)
         inventory.folders[folder] = sorted(set(names) - set(below))
         waiting += [os.path.join(folder, name) for name in sorted(below, reverse=True)]

@@ -74,9 +74,9 @@ def init_from_dataset(
         key: list(map(str, as_list(settings[key]))) for key in settings.keys() & {"ignore", "label_extensions"}
     }
     level = "line" if not profile or "text" in load_profile(profile).target_serialization else "page"
-    found = survey(location, settings, {"level": level}, workers or Workers())
-    sources = _named(name, found.sources)
-    notes = [note for source in sources.values() for note in _complete_config(source, found.root)]
+    folder, chosen, files = survey(location, settings, level, workers or Workers())
+    sources = _named(name, chosen)
+    notes = [note for source in sources.values() for note in _complete_config(source, folder)]
     books = Counter(book for own in sources.values() if "document_pattern" in own.keys for book in own.trial.documents)
     if shared := [book for book, count in books.items() if count > 1]:
         notes.append(
@@ -98,7 +98,7 @@ def init_from_dataset(
     adapters = {path: source.adapter for path, source in configs.items()}
     source_config, view_config = next(iter(configs)), next(iter(views))
     first = adapters[source_config], views[view_config].tasks, source_config, view_config
-    return DatasetSetup(*first, tuple(notes), adapters, tuple(views), found.files)
+    return DatasetSetup(*first, tuple(notes), adapters, tuple(views), files)
 
 
 def _named(name: str, sources: list[Candidate]) -> dict[str, Candidate]:

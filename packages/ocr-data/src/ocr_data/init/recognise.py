@@ -35,10 +35,10 @@ _OF_PPOCRLABEL = ("Cache.cach", "fileState.txt")
 
 
 def recognise(inventory: Inventory, settings: Mapping[str, Any]) -> list[Candidate]:
-    """Each file goes to one reading, or is left with the reason."""
+    """Each file goes to one candidate, or is left with the reason."""
     images = inventory.image_stems()
-    readings = [found for found in (parse_outputs(inventory), mineru_outputs(inventory, images)) if found]
-    taken = {path for reading in readings for path in reading.files}
+    candidates = [found for found in (parse_outputs(inventory), mineru_outputs(inventory, images)) if found]
+    taken = {path for candidate in candidates for path in candidate.files}
     stems = _LabelStems(inventory, images)
     wanted = [f".{own.lstrip('*.').lower()}" for own in settings.get("label_extensions", LABEL_EXTENSIONS)]
     by_page: dict[str, dict[str, list[str]]] = {}
@@ -57,15 +57,15 @@ def recognise(inventory: Inventory, settings: Mapping[str, Any]) -> list[Candida
                 beside.setdefault(extension, {})[path] = own
             else:
                 inventory.left[path] = Why("not_chosen")
-        elif reading := _listed(inventory, path, settings):
-            readings.append(reading)
+        elif candidate := _listed(inventory, path, settings):
+            candidates.append(candidate)
     for adapter, files in by_page.items():
         patterns = sorted({f"**/*{path[len(path.removesuffix('.gz').rpartition('.')[0]) :]}" for path in files})
-        readings.append(_with_twins(inventory, images, files, {"adapter": adapter, "data_file": patterns}))
+        candidates.append(_with_twins(inventory, images, files, {"adapter": adapter, "data_file": patterns}))
     for extension, files in beside.items():
         keys = {"adapter": "pairs", "label_extensions": [extension]} | _ocropus_keys(inventory, files)
-        readings.append(_with_twins(inventory, images, files, keys))
-    return readings
+        candidates.append(_with_twins(inventory, images, files, keys))
+    return candidates
 
 
 def recognise_file(inventory: Inventory, name: str, settings: Mapping[str, Any]) -> Candidate:

@@ -1,4 +1,4 @@
-"""Where two readings label the same images, leave one if they agree, and ask if they do not."""
+"""Where two candidates label the same images, leave one if they agree, and ask if they do not."""
 
 import os
 import shlex
@@ -33,7 +33,7 @@ def without_repeats(inventory: Inventory, sources: list[Candidate]) -> list[Cand
         if source.trial.clashes:
             subject, first, second = source.trial.clashes[0]
             folders = [os.path.relpath(os.path.dirname(one.file), inventory.root) for one in (first, second)]
-            raise _two_readings(
+            raise _disagreement(
                 len(source.trial.clashes), subject, (first, second), [f"ignore={folder}" for folder in folders]
             )
         shared = [subject for subject in own if subject in taken]
@@ -43,7 +43,7 @@ def without_repeats(inventory: Inventory, sources: list[Candidate]) -> list[Cand
             is_one_source = len(grouped([other, source], apart_if_overlapping=True)) == 1
             if not is_one_source or 2 * len(shared) >= min(len(own), len(other.trial.transcripts)):
                 both = first, own[clashes[0]]
-                raise _two_readings(len(clashes), clashes[0], both, _answers(other, source))
+                raise _disagreement(len(clashes), clashes[0], both, _answers(other, source))
         why = None
         if own and len(shared) == len(own):
             why = Why("repeats", f"They are in {taken[shared[0]][1].file}.")
@@ -78,24 +78,24 @@ def _leave(source: Candidate, inventory: Inventory, why: Why | None) -> None:
             inventory.left.setdefault(path[start:], own)
 
 
-def _answers(*readings: Candidate) -> list[str]:
+def _answers(*candidates: Candidate) -> list[str]:
     """Return the setting that leaves each out."""
-    extensions = [own for reading in readings for own in reading.keys.get("label_extensions", ())]
-    if len(extensions) == len(readings) and all(len(reading.files) > 1 for reading in readings):
+    extensions = [own for candidate in candidates for own in candidate.keys.get("label_extensions", ())]
+    if len(extensions) == len(candidates) and all(len(candidate.files) > 1 for candidate in candidates):
         return [f"label_extensions={extension}" for extension in reversed(extensions)]
-    return [f"ignore={_pattern_of(reading)}" for reading in readings]
+    return [f"ignore={_pattern_of(candidate)}" for candidate in candidates]
 
 
-def _pattern_of(reading: Candidate) -> str:
-    if len(reading.files) == 1:
-        return reading.files[0]
-    name = os.path.basename(reading.files[0])
-    ending = next(iter(reading.keys.get("label_extensions", ())), os.path.splitext(name)[1])
-    folders = {os.path.basename(os.path.dirname(path)) for path in reading.files}
+def _pattern_of(candidate: Candidate) -> str:
+    if len(candidate.files) == 1:
+        return candidate.files[0]
+    name = os.path.basename(candidate.files[0])
+    ending = next(iter(candidate.keys.get("label_extensions", ())), os.path.splitext(name)[1])
+    folders = {os.path.basename(os.path.dirname(path)) for path in candidate.files}
     return f"**/{folders.pop()}/*{ending}" if len(folders) == 1 and "" not in folders else f"**/*{ending}"
 
 
-def _two_readings(count: int, subject: Subject, both: Iterable[Transcript], answers: Iterable[str]) -> DataError:
+def _disagreement(count: int, subject: Subject, both: Iterable[Transcript], answers: Iterable[str]) -> DataError:
     return DataError(
         f"There are two readings of this dataset, with different labels for {count:,} images. "
         f"For {subject[0] or 'one question'}:\n"

@@ -5,7 +5,7 @@ import shlex
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from ocr_data.errors import DataError
 from ocr_data.init.account import FileCount, count_files
@@ -22,30 +22,26 @@ from ocr_schema.parsed import SUFFIX
 _CAUSES_SHOWN = 3
 
 
-class Survey(NamedTuple):
-    root: str
-    sources: list[Candidate]
-    files: FileCount
-
-
-def survey(location: str, settings: Mapping[str, Any], defaults: Mapping[str, Any], workers: Workers) -> Survey:
-    """`defaults` are keys for those adapters that have them."""
+def survey(
+    location: str, settings: Mapping[str, Any], level: str, workers: Workers
+) -> tuple[str, list[Candidate], FileCount]:
+    """Return the dataset's folder, its sources and the count. `level` is the default of the adapters that have one."""
     path = os.path.abspath(os.path.expanduser(location))
     is_on_hub = location.startswith("hf://")
     is_whole_folder = not is_on_hub and is_folder(path)
     if is_whole_folder:
         inventory = take_inventory(path, settings.get("ignore", ()))
-        readings = recognise(inventory, settings)
+        candidates = recognise(inventory, settings)
     else:
-        inventory, readings = _on_hub(location, settings) if is_on_hub else _one_file(path, settings)
-    sources = choose_sources(inventory, readings, settings, defaults, workers)
+        inventory, candidates = _on_hub(location, settings) if is_on_hub else _one_file(path, settings)
+    sources = choose_sources(inventory, candidates, settings, level, workers)
     if not is_whole_folder:  # its images are what it names
         named = {path for source in sources for path in source.trial.reached if is_image(path) and is_file(path)}
         inventory.folders[""] += sorted(os.path.relpath(path, inventory.root) for path in named)
     files = count_files(inventory, (source.trial for source in sources))
     if not sources:
-        raise _nothing_to_read(location, inventory, readings, files)
-    return Survey(inventory.root, sources, files)
+        raise _nothing_to_read(location, inventory, candidates, files)
+    return inventory.root, sources, files
 
 
 def _on_hub(address: str, settings: Mapping[str, Any]) -> tuple[Inventory, list[Candidate]]:
@@ -66,8 +62,8 @@ def _one_file(path: str, settings: Mapping[str, Any]) -> tuple[Inventory, list[C
     return inventory, [recognise_file(inventory, os.path.basename(path), settings)]
 
 
-def _nothing_to_read(location: str, inventory: Inventory, readings: list[Candidate], files: FileCount) -> DataError:
-    if adapters := list(dict.fromkeys(reading.adapter for reading in readings)):
+def _nothing_to_read(location: str, inventory: Inventory, candidates: list[Candidate], files: FileCount) -> DataError:
+    if adapters := list(dict.fromkeys(candidate.adapter for candidate in candidates)):
         article = "an" if adapters[0][0] in "aeiou" else "a"
         start = f"{location} looks like {article} {' or '.join(adapters)} source, but gives nothing to train on."
     else:
