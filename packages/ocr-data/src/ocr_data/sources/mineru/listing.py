@@ -1,7 +1,6 @@
 """List the samples under `mineru_root`: a folder each, or loose files that share a stem."""
 
 import logging
-from dataclasses import replace
 from pathlib import Path
 
 from ocr_data.sources.document import Listing
@@ -23,18 +22,19 @@ class MineruListing(Listing):
         self.roots = {"annotations": config.mineru_root}
         folders, files = _list(config.mineru_root, "mineru_root")
         self._loose_files = _by_sample(files, config.mineru_root.name.removesuffix(".zip"))
-        self._page_folders = [PageFolder(str(config.mineru_root), files, config.image_extensions)]
         image_root = config.source_image_root or config.source_path
+        if image_root and image_root.parent == config.mineru_root:
+            folders = [folder for folder in folders if folder != image_root.name]
+        self._folders = set(folders)
+        samples = self._folders | self._loose_files.keys()
+        self.sample_ids = sorted(samples)
+        self._page_folders = [PageFolder(str(config.mineru_root), files, config.image_extensions, samples)]
         # A source whose samples all have origin PDFs needs no source_path.
         if image_root and image_root != config.mineru_root and (config.source_image_root or is_folder(str(image_root))):
             self.roots["images"] = image_root
             _, images = _list(image_root, "source_image_root")
-            self._page_folders.insert(0, PageFolder(str(image_root), images, config.image_extensions))
-        if image_root and image_root.parent == config.mineru_root:
-            folders = [folder for folder in folders if folder != image_root.name]
-        self._folders = set(folders)
-        self.sample_ids = sorted(self._folders | self._loose_files.keys())
-        packed = [name for name in files if name.endswith(".zip") and not self._is_sample(name.removesuffix(".zip"))]
+            self._page_folders.insert(0, PageFolder(str(image_root), images, config.image_extensions, samples))
+        packed = [name for name in files if name.endswith(".zip") and name.removesuffix(".zip") not in samples]
         if packed and not config.batches:
             logger.warning(
                 "%s zip files in %s are not read, such as %s. If they hold samples, name them in `batches`.",
@@ -43,25 +43,19 @@ class MineruListing(Listing):
                 packed[0],
             )
 
-    def sample(self, sample_id: str) -> MineruSample:
+    def sample(self, sample_id: str, page_file: str | None = None) -> MineruSample:
+        """`page_file` is where its pages are known to be, unless it has its own."""
         loose_files = tuple(self._loose_files.get(sample_id, ()))
-        has_folder = sample_id in self._folders
-        return MineruSample(self._config, sample_id, loose_files, has_folder, self._find_page_file(sample_id))
-
-    def sample_on(self, sample_id: str, page_file: str) -> MineruSample:
-        """Return a sample whose pages are known to be in this file, unless it has its own."""
-        return replace(self.sample(sample_id), page_file_elsewhere=Match((page_file,)))
+        elsewhere = Match((page_file,)) if page_file else self._find_page_file(sample_id)
+        return MineruSample(self._config, sample_id, loose_files, sample_id in self._folders, elsewhere)
 
     def _find_page_file(self, sample_id: str) -> Match:
         for find in (PageFolder.named, PageFolder.renamed):
             for folder in self._page_folders:
-                match = find(folder, sample_id, self._is_sample)
+                match = find(folder, sample_id)
                 if match.paths:
                     return match
         return Match()
-
-    def _is_sample(self, name: str) -> bool:
-        return name in self._folders or name in self._loose_files
 
 
 def _list(folder: Path, key: str) -> tuple[list[str], list[str]]:

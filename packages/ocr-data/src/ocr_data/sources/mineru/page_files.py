@@ -3,7 +3,7 @@
 import os
 import re
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from functools import partial
 from itertools import islice
 from typing import NamedTuple
@@ -27,26 +27,26 @@ class Match(NamedTuple):
 
 
 class PageFolder:
-    def __init__(self, folder: str, names: Iterable[str], extensions: tuple[str, ...]) -> None:
-        self._folder = folder
+    def __init__(self, path: str, names: Iterable[str], extensions: tuple[str, ...], samples: Container[str]) -> None:
+        self._folder, self._samples = path, samples
         usable = (name for name in names if name.lower().endswith((*extensions, ".pdf")) and name[0] != ".")
         self._names = sorted(usable, key=_composed)
 
-    def named(self, stem: str, is_sample: Callable[[str], bool]) -> Match:
+    def named(self, stem: str) -> Match:
         """Match the files with exactly this stem."""
         names = self._with_stem(stem)
         # `a.jpg` and `a.png` became the samples `a` and `a_2`.
-        clashed = len(names) > 1 and is_sample(f"{stem}_2") and not self._with_stem(f"{stem}_2")
+        clashed = len(names) > 1 and f"{stem}_2" in self._samples and not self._with_stem(f"{stem}_2")
         return self._match(names[:1] if clashed else names, is_exact=True)
 
-    def renamed(self, sample_id: str, is_sample: Callable[[str], bool]) -> Match:
+    def renamed(self, sample_id: str) -> Match:
         """Match the file whose name MinerU cut short, or numbered because it clashed with another."""
-        if names := self._unclaimed(sample_id, is_sample):
+        if names := self._unclaimed(sample_id):
             second = sample_id.encode(errors="replace")[: _STEM_BYTES - 2].decode(errors="ignore") + "_2"
-            clashed = is_sample(second) and not self._with_stem(second)
+            clashed = second in self._samples and not self._with_stem(second)
             return self._match(names[:1] if clashed else names, is_exact=False)
-        if (numbered := _NUMBERED.fullmatch(sample_id)) and (is_sample(numbered[1]) or _was_cut(sample_id)):
-            names, number = self._with_stem(numbered[1]) or self._unclaimed(numbered[1], is_sample), int(numbered[2])
+        if (numbered := _NUMBERED.fullmatch(sample_id)) and (numbered[1] in self._samples or _was_cut(sample_id)):
+            names, number = self._with_stem(numbered[1]) or self._unclaimed(numbered[1]), int(numbered[2])
             return self._match(names[number - 1 : number], is_exact=False)
         return Match()
 
@@ -57,14 +57,14 @@ class PageFolder:
         prefix = _composed(stem) + "."
         return [name for name in self._starting_with(prefix) if "." not in _composed(name)[len(prefix) :]]
 
-    def _unclaimed(self, prefix: str, is_sample: Callable[[str], bool]) -> list[str]:
+    def _unclaimed(self, prefix: str) -> list[str]:
         prefix = _composed(prefix)
         # `page_10.png` is not the image of `page_1`.
         ends_in_number = prefix[-1:].isdigit() and not _was_cut(prefix)
         return [
             name
             for name in islice(self._starting_with(prefix), _MAX_CANDIDATES)
-            if not is_sample(os.path.splitext(name)[0])
+            if os.path.splitext(name)[0] not in self._samples
             and not name.endswith(PAINTED_PDFS)
             and not (ends_in_number and _composed(name)[len(prefix) :][:1].isdigit())
         ]

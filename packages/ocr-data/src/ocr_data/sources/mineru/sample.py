@@ -63,29 +63,28 @@ class MineruSample:
     @cached_property
     def _files(self) -> SampleFiles | SampleError | None:
         try:
-            if self.loose_files:
-                loose = _Folder(str(self.config.mineru_root), self.loose_files)
-                if self._is_loose(loose):
-                    return self._choose_files(loose, loose)
-            own = _Folder(f"{self.config.mineru_root}/{self.sample_id}")
-            if self.sample_id == "images" and not (own.annotations or own.subfolders):
-                return None  # MinerU's own crops, in a root that is one sample's folder
-            return self._choose_files(self._output_folder(own), own)
+            return self._find_files()
         except SampleError as error:
             return error
         except OSError as error:
             return SampleError(f"Cannot list {error.filename}: {error.strerror}. Restore it, or allow reading.")
 
-    def _is_loose(self, loose: _Folder) -> bool:
+    def _find_files(self) -> SampleFiles | None:
+        loose = _Folder(str(self.config.mineru_root), self.loose_files)
+        if not self.has_folder:
+            return self._choose_files(loose, loose)
+        own = _Folder(f"{loose.path}/{self.sample_id}")
+        if self.sample_id == "images" and not (own.annotations or own.subfolders or loose.is_minerus):
+            return None  # MinerU's own crops, in a root that is one sample's folder
         try:
-            output = (
-                self._output_folder(_Folder(f"{self.config.mineru_root}/{self.sample_id}")) if self.has_folder else None
-            )
+            output = self._output_folder(own)
         except SampleError:
-            return loose.is_minerus
-        if output and loose.is_minerus:
+            if loose.is_minerus:
+                return self._choose_files(loose, loose)
+            raise
+        if loose.is_minerus:
             raise SampleError(f"Both {output.path} and {loose.only(min(loose.annotations))} are this sample. Keep one.")
-        return output is None
+        return self._choose_files(output, own)
 
     def _output_folder(self, own: _Folder) -> _Folder:
         if not (wanted := self.config.mineru_subdir):
@@ -134,7 +133,5 @@ class MineruSample:
     def _beside(self, folder: _Folder) -> Match | None:
         if len(folder.files) == len(folder.annotations):
             return None
-        match = PageFolder(folder.path, folder.files, self.config.image_extensions).named(
-            self.sample_id, lambda _: False
-        )
+        match = PageFolder(folder.path, folder.files, self.config.image_extensions, samples=()).named(self.sample_id)
         return match if match.paths else None

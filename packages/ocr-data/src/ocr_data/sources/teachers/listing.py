@@ -90,7 +90,7 @@ class TeacherListing(Listing):
         for name in listing.sample_ids:
             match by_stem.get(name, []):
                 case [sample]:
-                    sample.files[reader] = listing.sample_on(name, sample.page_file)
+                    sample.files[reader] = listing.sample(name, sample.page_file)
                 case []:
                     self._left_out[f"{folder}/{name}"] = LeftOut(f"{folder}/{name}", str(folder), "no_parsed_document")
                 case [first, second, *_]:
