@@ -18,11 +18,9 @@ def _cut(blocks: list[Block], cuts_left: int) -> list[Block]:
     """Cut along white gaps: into columns where that can be done, and else into bands."""
     if len(blocks) > 1 and cuts_left:
         columns = _separate(blocks, axis=0)
-        if len(columns) > 1:
-            return [block for column in columns for block in _cut(column, cuts_left - 1)]
-        bands = _join_columned(_separate(blocks, axis=1))
-        if len(bands) > 1:
-            return [block for band in bands for block in _cut(band, cuts_left - 1)]
+        parts = columns if len(columns) > 1 else _join_columned(_separate(blocks, axis=1))
+        if len(parts) > 1:
+            return [block for part in parts for block in _cut(part, cuts_left - 1)]
     return sorted(blocks, key=lambda block: (block.bbox[1], block.bbox[0]))
 
 

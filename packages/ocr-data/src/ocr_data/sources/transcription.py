@@ -43,6 +43,10 @@ class TranscribedPage(NamedTuple):
     language: str | None = None
 
 
+PageReader = Callable[[TranscriptionConfig, DataFile], list[TranscribedPage] | None]
+"""It gives None for a file of another format, such as a METS file."""
+
+
 def each_file(
     config: DatasetConfig, default: str, read: Callable[[PageImages, DataFile, Example], Iterable[Entry]]
 ) -> Iterator[Entry]:
@@ -57,13 +61,9 @@ def each_file(
             yield example.dropped(reason_of(error), error)
 
 
-def read_transcriptions(
-    config: TranscriptionConfig, default: str, read_pages: Callable[[DataFile], list[TranscribedPage] | None]
-) -> Iterator[Entry]:
-    """`read_pages` gives None for a file of another format, such as a METS file."""
-
+def read_transcriptions(config: TranscriptionConfig, default: str, read_pages: PageReader) -> Iterator[Entry]:
     def read(images: PageImages, file: DataFile, example: Example) -> Iterator[Entry]:
-        if not (pages := read_pages(file)):
+        if not (pages := read_pages(config, file)):
             yield example.dropped("other_format" if pages is None else "no_content")
             return
         paths = [images.find(file, page.image) for page in pages]
@@ -108,30 +108,28 @@ def _whole(zone: Zone) -> Block:
     return replace(block, content="\n".join(texts)) if all(texts) else replace(block, fault="partly_transcribed")
 
 
-def shaped(points: Points, source_type: str = "line", category: str = "text", content: str | None = None) -> Block:
-    """Make a block of a polygon, or of two opposite corners."""
+def shaped(
+    points: Points, source_type: str = "line", category: str = "text", content: str | None = None, *, turn: float = 0
+) -> Block:
+    """Make a block of a polygon, or of two opposite corners. Its text is turned `turn` degrees counterclockwise."""
     bbox = bounds(points) if points else NO_BOX
     outline = points if len(points) > 2 else None
-    return Block(source_type=source_type, category=category, bbox=bbox, angle=None, content=content, outline=outline)
+    angle = _right_angle(turn)
+    return Block(source_type=source_type, category=category, bbox=bbox, angle=angle, content=content, outline=outline)
+
+
+def _right_angle(counterclockwise: float) -> int | None:
+    """A smaller angle is only skew."""
+    quarters = round(counterclockwise / 90) if abs(counterclockwise) <= 720 else 0
+    is_turned = quarters and abs(counterclockwise - 90 * quarters) <= _MAX_SKEW
+    return -90 * quarters % 360 if is_turned else None
 
 
 def around(blocks: Iterable[Block]) -> Points:
     """Return two opposite corners of the box that holds them all."""
-    corners = tuple(point for block in blocks if block.bbox != NO_BOX for point in as_points(block.bbox))
-    return as_points(bounds(corners) if corners else NO_BOX)
-
-
-def as_points(numbers: Sequence[float]) -> Points:
-    if len(numbers) % 2:
-        raise SampleError(f"the polygon {list(numbers)!r:.80} has an x with no y. Correct it.")
-    return tuple(zip(numbers[0::2], numbers[1::2], strict=True))
-
-
-def turned(block: Block, counterclockwise: float) -> Block:
-    """Give a block the right angle by which its text is turned. A smaller angle is only skew."""
-    quarters = round(counterclockwise / 90) if abs(counterclockwise) <= 720 else 0
-    is_turned = quarters and abs(counterclockwise - 90 * quarters) <= _MAX_SKEW
-    return replace(block, angle=-90 * quarters % 360) if is_turned else block
+    corners = tuple(point for block in blocks if block.bbox != NO_BOX for point in (block.bbox[:2], block.bbox[2:]))
+    x0, y0, x1, y1 = bounds(corners) if corners else NO_BOX
+    return (x0, y0), (x1, y1)
 
 
 def joined_words(words: Iterable[str]) -> str:

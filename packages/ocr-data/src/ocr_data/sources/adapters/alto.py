@@ -1,30 +1,20 @@
 """ALTO, versions 1 to 4, as libraries, eScriptorium and Transkribus write it."""
 
 from collections.abc import Iterator
-from functools import partial
 
 from ocr_data.errors import SampleError
 from ocr_data.sources.data_files import DataFile
 from ocr_data.sources.example import Entry
-from ocr_data.sources.files.xml import Element, name_of, number_of, numbers_in, read_xml
+from ocr_data.sources.files.xml import Element, name_of, number_of, points_in, read_xml
 from ocr_data.sources.placement import Block
 from ocr_data.sources.region_types import category_of
-from ocr_data.sources.transcription import (
-    TranscribedPage,
-    Zone,
-    around,
-    as_points,
-    joined_words,
-    read_transcriptions,
-    shaped,
-    turned,
-)
+from ocr_data.sources.transcription import TranscribedPage, Zone, around, joined_words, read_transcriptions, shaped
 from ocr_schema.configs import TranscriptionConfig
 from ocr_schema.images import Points
 
 
 def read_alto(config: TranscriptionConfig) -> Iterator[Entry]:
-    return read_transcriptions(config, "**/*.xml", partial(_pages, config))
+    return read_transcriptions(config, "**/*.xml", _pages)
 
 
 def _pages(config: TranscriptionConfig, file: DataFile) -> list[TranscribedPage] | None:
@@ -59,16 +49,16 @@ def _margin(block: Element) -> str | None:
 
 
 def _zone(config: TranscriptionConfig, tags: dict[str | None, str], block: Element) -> Zone:
-    lines = [turned(_line(line), number_of(block, "ROTATION")) for line in block.iterfind("{*}TextLine")]
+    turn = number_of(block, "ROTATION")
+    lines = [_line(line, turn) for line in block.iterfind("{*}TextLine")]
     names = [tags[name] for name in block.get("TAGREFS", "").split() if tags.get(name)]
     names += [*filter(None, [_margin(block)]), "illustration" if name_of(block) == "Illustration" else "text"]
     category = next(filter(None, (category_of(name, config.categories) for name in names)))
     # eScriptorium gathers the lines that are in no region in a block with no shape.
-    region = shaped(_points(block) or around(lines), names[0], category)
-    return Zone(turned(region, number_of(block, "ROTATION")), lines)
+    return Zone(shaped(_points(block) or around(lines), names[0], category, turn=turn), lines)
 
 
-def _line(line: Element) -> Block:
+def _line(line: Element, turn: float) -> Block:
     words, has_spaces = [""], line.find("{*}SP") is not None
     for part in line:
         if name_of(part) == "SP" or (name_of(part) == "String" and not has_spaces):
@@ -78,12 +68,12 @@ def _line(line: Element) -> Block:
             # A soft hyphen is printed at the end of a line, and some tools write a hyphen twice.
             content = "-" if name_of(part) == "HYP" and content in ("\xad", "175", "45", "") else content
             words[-1] += "" if name_of(part) == "HYP" and words[-1].endswith(content) else content
-    return shaped(_points(line), content=joined_words(words))
+    return shaped(_points(line), content=joined_words(words), turn=turn)
 
 
 def _points(element: Element) -> Points:
     polygon = element.find("{*}Shape/{*}Polygon")
-    if polygon is not None and (numbers := numbers_in(polygon, polygon.get("POINTS", ""))):
-        return as_points(numbers)
+    if polygon is not None and (points := points_in(polygon, polygon.get("POINTS", ""))):
+        return points
     x, y, width, height = (number_of(element, name) for name in ("HPOS", "VPOS", "WIDTH", "HEIGHT"))
     return ((x, y), (x + width, y + height)) if width or height else ()

@@ -111,15 +111,11 @@ def _flat_turns(values: dict[str, Any]) -> list[_Turn]:
     for prompt_key, reply_key in _FLAT_KEYS:
         if prompt_key in values and reply_key in values:
             prompt = "\n".join(filter(None, (as_text(values.get(key), key) for key in (prompt_key, "input"))))
-            earlier = ["system"] if values.get("system") else []
+            earlier = [_Turn("system", "", [])] if values.get("system") else []
             if values.get("history") not in (None, "", "[]", []):
-                earlier += ["user", "assistant"]
+                earlier += [_Turn("user", "", []), _Turn("assistant", "", [])]
             reply = as_text(values[reply_key], reply_key) or ""
-            return [
-                *(_Turn(role, "", []) for role in earlier),
-                _Turn("user", prompt, []),
-                _Turn("assistant", reply, []),
-            ]
+            return [*earlier, _Turn("user", prompt, []), _Turn("assistant", reply, [])]
     return []
 
 

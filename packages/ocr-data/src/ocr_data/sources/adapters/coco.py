@@ -16,7 +16,7 @@ from ocr_data.sources.placement import Block
 from ocr_data.sources.reading_order import in_reading_order
 from ocr_data.sources.rows import convert_rows
 from ocr_data.sources.rows.json_stream import json_sections
-from ocr_data.sources.rows.row import Row, Side
+from ocr_data.sources.rows.row import Row, Side, as_shape
 from ocr_data.sources.spool import Spool
 from ocr_schema import CATEGORIES
 from ocr_schema.configs import CocoConfig
@@ -85,7 +85,7 @@ def _one_image(file: DataFile, spool: Spool, key: str) -> list[Row]:
 
 
 def _example(config: CocoConfig, images: ImageFinder, spool: Spool, names: dict[str, str], row: Row) -> Entry:
-    page = row.shaped(_Image)
+    page = as_shape(row.values, _Image)
     if page.precedence:
         return row.dropped("second_annotation", page.file_name)
     blocks = [_block(config, names, box) for box in _rows(row.file, spool, f"annotations {row.values['id']}")]
@@ -107,7 +107,7 @@ def _example(config: CocoConfig, images: ImageFinder, spool: Spool, names: dict[
 
 def _block(config: CocoConfig, names: dict[str, str], row: Row) -> Block:
     try:
-        annotation = row.shaped(_Annotation)
+        annotation = as_shape(row.values, _Annotation)
     except SampleError as error:
         raise SampleError(f"{row.place}: {error}") from None
     if (name := names.get(str(annotation.category_id))) is None:

@@ -15,12 +15,11 @@ from ocr_data.sources.files.access import is_file
 from ocr_data.sources.files.json import read_json
 from ocr_data.sources.image_finder import decode_data_uri
 from ocr_data.sources.page_images import PageImages
-from ocr_data.sources.placed_cells import PlacedCell, table_of
+from ocr_data.sources.placed_cells import PlacedCell, with_cells
 from ocr_data.sources.placement import Block
 from ocr_data.sources.region_types import category_of
-from ocr_data.sources.rows.row import Row, Side
+from ocr_data.sources.rows.row import Side, as_shape
 from ocr_data.sources.transcription import each_file
-from ocr_rewards.formats import FormatError
 from ocr_schema import CATEGORIES
 from ocr_schema.configs import DatasetConfig
 
@@ -102,16 +101,17 @@ def _pages(images: PageImages, file: DataFile, example: Example) -> Iterator[Ent
     if not isinstance(values, dict) or values.get("schema_name") != "DoclingDocument":
         yield example.dropped("other_format")
         return
-    document = Row(file, "", values).shaped(_Document)
+    document = as_shape(values, _Document)
     if not document.pages:
         yield example.dropped("no_image", "it has no pages, as when it is made from Word or HTML")
+        return
     blocks: dict[int, list[Block]] = {number: [] for number in sorted(document.pages)}
     for item, category in _in_reading_order(document):
-        for place in item.prov if document.pages else ():
+        for place in item.prov:
             if place.page_no not in blocks:
                 raise SampleError(f"{item.self_ref} is on page {place.page_no}, which is not in `pages`. Add it.")
             blocks[place.page_no].append(_block(item, category, place, document.pages[place.page_no].size.height))
-        if document.pages and item.text and not item.prov:
+        if item.text and not item.prov:
             yield replace(example, place=item.self_ref).dropped("empty_box", "it is on no page")
     for number, own in blocks.items():
         page = document.pages[number]
@@ -160,10 +160,7 @@ def _block(item: _Item, category: str, place: _Place, page_height: float) -> Blo
         PlacedCell(cell.start_row_offset_idx, cell.start_col_offset_idx, cell.row_span, cell.col_span, cell.text)
         for cell in item.data.table_cells
     ]
-    try:
-        return replace(block, content=table_of(cells))
-    except FormatError as error:
-        return replace(block, fault=error.reason)
+    return with_cells(block, cells)
 
 
 def _picture_of(page: _Page, file: DataFile) -> str | bytes | None:

@@ -2,23 +2,13 @@
 
 import re
 from collections.abc import Iterator
-from functools import partial
 
 from ocr_data.sources.data_files import DataFile
 from ocr_data.sources.example import Entry
-from ocr_data.sources.files.xml import Element, numbers_in, read_html
+from ocr_data.sources.files.xml import Element, numbers_in, points_in, read_html
 from ocr_data.sources.placement import Block
 from ocr_data.sources.region_types import category_of
-from ocr_data.sources.transcription import (
-    TranscribedPage,
-    Zone,
-    around,
-    as_points,
-    joined_words,
-    read_transcriptions,
-    shaped,
-    turned,
-)
+from ocr_data.sources.transcription import TranscribedPage, Zone, around, joined_words, read_transcriptions, shaped
 from ocr_schema.configs import TranscriptionConfig
 from ocr_schema.images import Points
 
@@ -31,7 +21,7 @@ _PROPERTY = re.compile(r'(\w+)\s+("[^"]*"|[^;]*)')
 
 
 def read_hocr(config: TranscriptionConfig) -> Iterator[Entry]:
-    return read_transcriptions(config, "**/*.hocr", partial(_pages, config))
+    return read_transcriptions(config, "**/*.hocr", _pages)
 
 
 def _pages(config: TranscriptionConfig, file: DataFile) -> list[TranscribedPage] | None:
@@ -69,8 +59,9 @@ def _zone(config: TranscriptionConfig, parent: Element, elements: list[Element])
     if own == "ocr_par":
         kinds = {_TESSERACT_LINES.get(line.get("class", "")) for line in elements}
         kind = (kinds.pop() if len(kinds) == 1 else None) or "text"
-    block = shaped(_points(parent) or around(lines), own, config.categories.get(own) or category_of(kind, {}) or "text")
-    return Zone(turned(block, _angle(elements[0]) if elements else 0), lines)
+    category = config.categories.get(own) or category_of(kind, {}) or "text"
+    turn = _angle(elements[0]) if elements else 0
+    return Zone(shaped(_points(parent) or around(lines), own, category, turn=turn), lines)
 
 
 def _line(line: Element) -> Block:
@@ -82,7 +73,7 @@ def _line(line: Element) -> Block:
     words = [_word(word) for word in _having(line, {"ocrx_word", "ocr_word"}) if word.getparent() is line]
     has_other_text = any(text and text.strip() for text in (line.text, *(child.tail for child in line)))
     text = " ".join("".join(line.itertext()).split()) if has_other_text or not words else joined_words(words)
-    return turned(shaped(_points(line), content=text), _angle(line))
+    return shaped(_points(line), content=text, turn=_angle(line))
 
 
 def _word(word: Element) -> str:
@@ -108,4 +99,4 @@ def _angle(line: Element) -> float:
 
 def _points(element: Element) -> Points:
     properties = _properties(element)
-    return as_points(numbers_in(element, properties.get("poly") or properties.get("bbox", "")))
+    return points_in(element, properties.get("poly") or properties.get("bbox", ""))

@@ -12,7 +12,7 @@ from ocr_data.sources.files.text import read_text
 from ocr_data.sources.page_images import PageImages
 from ocr_data.sources.placement import Block
 from ocr_data.sources.rows.delimited import have_scripts, icdar_text
-from ocr_data.sources.transcription import as_points, each_file, shaped
+from ocr_data.sources.transcription import each_file, shaped
 from ocr_schema.configs import DatasetConfig
 from ocr_schema.images import Points
 
@@ -45,7 +45,8 @@ def _page(images: PageImages, file: DataFile, page: Example) -> Iterator[Entry]:
     has_script = have_scripts(box[2] or "" for box in found)
     blocks = []
     for box in found:
-        points = as_points([float(number) for number in re.findall(r"[-\d.]+", box[1])])
+        numbers = [float(number) for number in re.findall(r"[-\d.]+", box[1])]
+        points = tuple(zip(numbers[0::2], numbers[1::2], strict=True))
         blocks.append(text_box(points, icdar_text(box[2] or "", has_script=has_script)))
     yield replace(page, image=images.find(file), blocks=blocks, is_layout=False)
 

@@ -24,7 +24,7 @@ from ocr_data.sources.reading_order import in_reading_order
 from ocr_data.sources.region_types import category_of
 from ocr_data.sources.rows import convert_rows, read_rows
 from ocr_data.sources.rows.json_stream import decode_json
-from ocr_data.sources.rows.row import USUAL_NAMES, Row, as_text
+from ocr_data.sources.rows.row import USUAL_NAMES, Row, as_shape, as_text
 from ocr_data.sources.spool import Spool
 from ocr_data.sources.transcription import shaped
 from ocr_schema.configs import LabelStudioConfig, as_list
@@ -127,14 +127,14 @@ def _date(row: Row) -> bytes:
 def _example(config: LabelStudioConfig, images: ImageFinder, dates: Spool, text_column: str, row: Row) -> Entry:
     flags: tuple[str, ...] = ()
     if isinstance(row.values.get("data"), dict):
-        task = row.shaped(_Task)
+        task = as_shape(row.values, _Task)
         if not (annotations := [one for one in task.annotations if one.result and not one.was_cancelled]):
             return row.dropped("no_label", "the task has no annotation")
         results = max(annotations, key=lambda one: (one.ground_truth, one.updated_at)).result
         if any(result.item_index for result in results):
             return row.dropped("several_images")
         data, flags = task.data, flags_for(latest_annotation=len(annotations) > 1)
-        regions, transcript = _from_results(config, row, results)
+        regions, transcript = _from_results(config, results)
     elif row.values.get("id") is not None and _date(row) != max(dates[str(row.values["id"])]):
         return row.dropped("second_annotation")
     else:
@@ -151,7 +151,7 @@ def _example(config: LabelStudioConfig, images: ImageFinder, dates: Spool, text_
     return replace(example, task=task_of(transcript), label=transcript)
 
 
-def _from_results(config: LabelStudioConfig, row: Row, results: list[_Result]) -> tuple[list[_Region], str]:
+def _from_results(config: LabelStudioConfig, results: list[_Result]) -> tuple[list[_Region], str]:
     """A region's shape, label and text are results that share an id."""
     areas = list(dict.fromkeys(result.from_name for result in results if result.type == "textarea"))
     chosen = config.columns.label or _text_area(areas)
@@ -160,7 +160,7 @@ def _from_results(config: LabelStudioConfig, row: Row, results: list[_Result]) -
         if result.type != "textarea" or result.from_name == chosen:
             size = {"original_width": result.original_width, "original_height": result.original_height}
             merged.setdefault(result.id or at, {}).update(result.value | (size if result.original_width else {}))
-    regions = [_region(row, values) for values in merged.values() if _has_shape(values)]
+    regions = [as_shape(values, _Region) for values in merged.values() if _has_shape(values)]
     texts = [_text(values["text"]) for values in merged.values() if "text" in values and not _has_shape(values)]
     return regions, "\n".join(texts)
 
@@ -176,7 +176,7 @@ def _from_columns(row: Row, text_column: str) -> tuple[list[_Region], list[str]]
     best: list[dict[str, Any]] = max(
         with_texts or shapes.values(), key=lambda own: (len(own), any("label" in key for key in own[0])), default=[]
     )
-    return [_region(row, values) for values in best], [] if with_texts else texts
+    return [as_shape(values, _Region) for values in best], [] if with_texts else texts
 
 
 def _decoded(value: object) -> Any:
@@ -204,10 +204,6 @@ def _is_image(config: LabelStudioConfig, value: object) -> bool:
 
 def _has_shape(values: object) -> bool:
     return isinstance(values, dict) and ("points" in values or {"x", "y", "height"} <= values.keys())
-
-
-def _region(row: Row, values: dict[str, Any]) -> _Region:
-    return Row(row.file, row.place, values).shaped(_Region)
 
 
 def _text(written: object) -> str:

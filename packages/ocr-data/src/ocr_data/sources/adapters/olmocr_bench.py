@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from ocr_data.sources.example import Entry, Example
 from ocr_data.sources.image_finder import ImageFinder
 from ocr_data.sources.rows import each_row
-from ocr_data.sources.rows.row import Row
+from ocr_data.sources.rows.row import Row, as_shape
 from ocr_data.sources.spool import Spool
 from ocr_rewards import RewardError, read_check
 from ocr_schema.configs import OlmocrBenchConfig
@@ -42,7 +42,7 @@ def read_olmocr_bench(config: OlmocrBenchConfig) -> Iterator[Entry]:
 
 
 def _one_check(pdfs: ImageFinder, row: Row) -> Entry:
-    where = row.shaped(_Check)
+    where = as_shape(row.values, _Check)
     check = {key: value for key, value in row.values.items() if value is not None and key not in _NOT_PART_OF_A_CHECK}
     try:
         read_check(check, 1)

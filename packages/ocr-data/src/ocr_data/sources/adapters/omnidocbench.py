@@ -12,7 +12,7 @@ from ocr_data.sources.files.access import describe_pages
 from ocr_data.sources.image_finder import ImageFinder
 from ocr_data.sources.placement import Block
 from ocr_data.sources.rows import each_row
-from ocr_data.sources.rows.row import Row, Side
+from ocr_data.sources.rows.row import Row, Side, as_shape
 from ocr_rewards.formats import with_bracket_maths
 from ocr_schema import CATEGORIES
 from ocr_schema.configs import OmnidocbenchConfig
@@ -60,7 +60,7 @@ def read_omnidocbench(config: OmnidocbenchConfig) -> Iterator[Entry]:
 
 
 def _example(images: ImageFinder, row: Row) -> Entry:
-    page = row.shaped(_Page)
+    page = as_shape(row.values, _Page)
     info, image = page.page_info, images.find(page.page_info.image_path)
     size = info.width, info.height
     # Many pages state their width as their height, though the polygons fit the image.

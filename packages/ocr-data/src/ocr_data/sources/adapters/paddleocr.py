@@ -17,7 +17,7 @@ from ocr_data.sources.image_finder import ImageFinder
 from ocr_data.sources.placement import Block
 from ocr_data.sources.rows import convert_rows
 from ocr_data.sources.rows.json_stream import decode_json
-from ocr_data.sources.rows.row import Row
+from ocr_data.sources.rows.row import Row, as_shape
 from ocr_data.sources.splits import split_in_path, split_of_folder
 from ocr_schema.configs import DatasetConfig
 from ocr_schema.images import Points
@@ -67,7 +67,7 @@ def _rows(file: DataFile) -> Iterator[Row]:
 
 
 def _example(images: ImageFinder, own_prefix: str, row: Row) -> Entry:
-    page, (folder, name) = row.shaped(_Page), os.path.split(row.file.name)
+    page, (folder, name) = as_shape(row.values, _Page), os.path.split(row.file.name)
     split = split_in_path(name) or split_of_folder(folder)
     image = images.find(page.image.replace("\\", "/").removeprefix(own_prefix), split)
     return row.example("layout", image, blocks=list(map(_block, page.boxes)), is_layout=False, split=split)

@@ -2,26 +2,16 @@
 
 import re
 from collections.abc import Iterator
-from functools import partial
 
 from msgspec.structs import replace
 
 from ocr_data.sources.data_files import DataFile
 from ocr_data.sources.example import Entry
-from ocr_data.sources.files.xml import Element, name_of, number_of, numbers_in, read_xml
-from ocr_data.sources.placed_cells import PlacedCell, table_of
+from ocr_data.sources.files.xml import Element, name_of, number_of, points_in, read_xml
+from ocr_data.sources.placed_cells import PlacedCell, with_cells
 from ocr_data.sources.placement import Block
 from ocr_data.sources.region_types import category_of
-from ocr_data.sources.transcription import (
-    TranscribedPage,
-    Zone,
-    as_points,
-    joined_words,
-    read_transcriptions,
-    shaped,
-    turned,
-)
-from ocr_rewards.formats import FormatError
+from ocr_data.sources.transcription import TranscribedPage, Zone, joined_words, read_transcriptions, shaped
 from ocr_schema.configs import TranscriptionConfig
 from ocr_schema.images import Points
 
@@ -31,7 +21,7 @@ _LINE_INDEX = re.compile(r"readingOrder\s*\{[^}]*?\bindex:\s*(\d{1,9})")
 
 
 def read_page_xml(config: TranscriptionConfig) -> Iterator[Entry]:
-    return read_transcriptions(config, "**/*.xml", partial(_pages, config))
+    return read_transcriptions(config, "**/*.xml", _pages)
 
 
 def _pages(config: TranscriptionConfig, file: DataFile) -> list[TranscribedPage] | None:
@@ -79,7 +69,7 @@ def _zone(config: TranscriptionConfig, region: Element) -> Zone:
         category_of(name, config.categories) for name in (names if kind in ("Text", "Custom", "Unknown") else [kind])
     )
     category = config.categories.get(names[0]) or next(filter(None, known), "unknown")
-    block = turned(shaped(_points(region), names[0], category), _turn(region))
+    block = shaped(_points(region), names[0], category, turn=_turn(region))
     if kind == "Table":
         return _table(region, block)
     lines = _lines(region)
@@ -102,10 +92,7 @@ def _table(table: Element, block: Block) -> Zone:
             cells.append(PlacedCell(int(row), int(column), int(rowspan), int(colspan), text))
     if not (is_whole and any(cell.text for cell in cells)):
         return Zone(block, lines)
-    try:
-        return Zone(replace(block, content=table_of(cells)), lines)
-    except FormatError as error:
-        return Zone(replace(block, fault=error.reason), lines)
+    return Zone(with_cells(block, cells), lines)
 
 
 def _lines(region: Element) -> list[Block]:
@@ -116,7 +103,7 @@ def _lines(region: Element) -> list[Block]:
     lines = []
     for line in sorted(region.iterfind("{*}TextLine"), key=place):
         text = _text(line) or joined_words(_text(word) or "" for word in line.iterfind("{*}Word"))
-        lines.append(turned(shaped(_points(line), content=text), _turn(region)))
+        lines.append(shaped(_points(line), content=text, turn=_turn(region)))
     return lines
 
 
@@ -134,4 +121,4 @@ def _points(element: Element) -> Points:
     if (coordinates := element.find("{*}Coords")) is None:
         return ()
     before_2013 = tuple((number_of(point, "x"), number_of(point, "y")) for point in coordinates.iterfind("{*}Point"))
-    return before_2013 or as_points(numbers_in(coordinates, coordinates.get("points", "")))
+    return before_2013 or points_in(coordinates, coordinates.get("points", ""))

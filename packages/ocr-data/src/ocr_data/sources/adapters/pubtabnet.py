@@ -9,7 +9,7 @@ from ocr_data.errors import SampleError
 from ocr_data.sources.example import Entry
 from ocr_data.sources.image_finder import ImageFinder
 from ocr_data.sources.rows import each_row
-from ocr_data.sources.rows.row import Row
+from ocr_data.sources.rows.row import Row, as_shape
 from ocr_schema.configs import DatasetConfig
 
 _OPENS_A_CELL = ("<td>", ">")
@@ -35,7 +35,7 @@ def read_pubtabnet(config: DatasetConfig) -> Iterator[Entry]:
 
 
 def _example(images: ImageFinder, row: Row) -> Entry:
-    table = row.shaped(_Table)
+    table = as_shape(row.values, _Table)
     tags, cells = table.html.structure.tokens, iter(table.html.cells)
     if table.filename.lower().endswith(".pdf"):
         raise SampleError("this table is part of a PDF page, as in FinTabNet. Cut it out, and name that image.")

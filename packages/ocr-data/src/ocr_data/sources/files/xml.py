@@ -8,6 +8,7 @@ from lxml import etree
 
 from ocr_data.errors import SampleError
 from ocr_data.sources.files.text import read_bytes, read_text
+from ocr_schema.images import Points
 
 MAX_XML_BYTES = 64 * 2**20
 MAX_XML_DEPTH = 256
@@ -61,6 +62,13 @@ def name_of(element: Element) -> str:
 def number_of(element: Element, attribute: str, default: float = 0) -> float:
     """Some tools write a decimal comma."""
     return next(iter(numbers_in(element, element.get(attribute, "").replace(",", "."))), default)
+
+
+def points_in(element: Element, written: str) -> Points:
+    numbers = numbers_in(element, written)
+    if len(numbers) % 2:
+        raise SampleError(f"the polygon {numbers!r:.80} has an x with no y. Correct it.")
+    return tuple(zip(numbers[0::2], numbers[1::2], strict=True))
 
 
 def numbers_in(element: Element, written: str) -> list[float]:

@@ -1,4 +1,4 @@
-"""JSON lines, and JSON lists too long to hold. ijson would refuse the NaN that Python and pandas write."""
+"""JSON lines, and JSON lists too long to hold. ijson would refuse a whole file for one NaN, which Python writes."""
 
 import json
 import re
@@ -85,10 +85,7 @@ def _cause(error: Exception) -> str:
 
 
 class _Stream:
-    """A window on a file, from which the standard parser takes one value at a time.
-
-    ijson would refuse the NaN that Python writes, and with it the whole file for one bad box.
-    """
+    """A window on a file, from which the standard parser takes one value at a time."""
 
     def __init__(self, file: TextIO) -> None:
         self._file, self._text, self._at, self._lines_before = file, "", 0, 0

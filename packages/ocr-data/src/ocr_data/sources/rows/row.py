@@ -84,11 +84,12 @@ class Row:
     def word(self, role: str, chosen: str | None = None) -> str | None:
         return (self.text(role, chosen) or "").strip() or None
 
-    def shaped(self, shape: type[Shape]) -> Shape:
-        try:
-            return msgspec.convert(self.values, shape, strict=False)
-        except msgspec.ValidationError as error:
-            raise SampleError(f"{error}. Correct that entry.") from None
+
+def as_shape(values: dict[str, Any], shape: type[Shape]) -> Shape:
+    try:
+        return msgspec.convert(values, shape, strict=False)
+    except msgspec.ValidationError as error:
+        raise SampleError(f"{error}. Correct that entry.") from None
 
 
 def as_text(value: object, role: str) -> str | None:
