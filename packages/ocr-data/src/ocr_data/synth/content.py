@@ -1,12 +1,12 @@
 """What goes on a page: blocks for `page.typ` to set, each with its label."""
 
-from html import escape
 from itertools import product
 from random import Random
 from typing import Any
 
-from ocr_data.synth.formulas import display_formula, inline_formula
+from ocr_data.synth.formulas import equation
 from ocr_data.synth.prose import Language, number
+from ocr_rewards.formats.table import Cell, Table, write_html
 
 Item = dict[str, Any]
 """A block's `type` and `label`, with what the template needs to draw it."""
@@ -72,7 +72,7 @@ def _group(random: Random, language: Language, max_table_columns: int) -> list[I
             heading = f"{random.randint(1, 9)}.{random.randint(1, 9)} {language.phrase(random, 1, 4)}"
             return [_line("title", heading, 1.15), _paragraph(random, language)]
         case "formula":
-            formula = display_formula(random)
+            formula = equation(random, depth=2)
             return [{"type": "equation", "label": formula.latex, "maths": formula.typst}]
         case "table":
             return _captioned_table(random, language, max_table_columns)
@@ -92,7 +92,7 @@ def _paragraph(random: Random, language: Language) -> Item:
     for position in range(random.randint(2, 6)):
         space = language.space if position else ""
         if random.random() < 0.12:
-            formula = inline_formula(random)
+            formula = equation(random, depth=0)
             opening = f"{space}{language.phrase(random, 2, 6)} "
             pieces += [(opening, None), (f"\\({formula.latex}\\)", formula.typst), (language.stop, None)]
         else:
@@ -106,23 +106,22 @@ def _captioned_table(random: Random, language: Language, max_columns: int) -> li
     # Only rules show where a cell ends, so a table without them has no spans.
     is_ruled = random.random() < 0.7
     rows = _cells(random, language, num_rows, num_columns, span_share=0.2 if is_ruled else 0)
-    html = "".join(f"<tr>{''.join(map(_cell_html, row))}</tr>" for row in rows)
     table = {
         "type": "table",
-        "label": f"<table>{html}</table>",
+        "label": write_html(Table(tuple(map(tuple, rows)))),
         "num_columns": num_columns,
-        "cells": [cell for row in rows for cell in row],
+        "cells": [cell._asdict() for row in rows for cell in row],
         "is_ruled": is_ruled,
         "is_shaded": random.random() < 0.3,
     }
     return [_caption(random, language, "table_caption", language.table), table]
 
 
-def _cells(random: Random, language: Language, num_rows: int, num_columns: int, span_share: float) -> list[list[Item]]:
+def _cells(random: Random, language: Language, num_rows: int, num_columns: int, span_share: float) -> list[list[Cell]]:
     """The last row and the last column have no spans, so that every line of the grid can be seen."""
     styles = [random.randrange(100) for _ in range(num_columns)]
     covered: set[tuple[int, int]] = set()
-    rows: list[list[Item]] = [[] for _ in range(num_rows)]
+    rows: list[list[Cell]] = [[] for _ in range(num_rows)]
     for y, x in product(range(num_rows), range(num_columns)):
         if (y, x) in covered:
             continue
@@ -135,10 +134,5 @@ def _cells(random: Random, language: Language, num_rows: int, num_columns: int, 
             text = language.phrase(random, 1, 1)
         else:
             text = "" if random.random() < 0.06 else number(random, styles[x])
-        rows[y].append({"text": text, "rowspan": rowspan, "colspan": colspan})
+        rows[y].append(Cell(text, x, rowspan, colspan))
     return rows
-
-
-def _cell_html(cell: Item) -> str:
-    spans = "".join(f' {name}="{cell[name]}"' for name in ("rowspan", "colspan") if cell[name] > 1)
-    return f"<td{spans}>{escape(cell['text'], quote=False)}</td>"

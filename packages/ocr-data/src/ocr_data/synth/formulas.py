@@ -28,12 +28,9 @@ def _fill(latex: str, typst: str, *parts: Formula) -> Formula:
     return Formula(latex % tuple(part.latex for part in parts), typst % tuple(part.typst for part in parts))
 
 
-def inline_formula(random: Random) -> Formula:
-    return _fill("%s %s %s", "%s %s %s", _symbol(random), random.choice(_RELATIONS), _sum(random, 0))
-
-
-def display_formula(random: Random) -> Formula:
-    return _fill("%s %s %s", "%s %s %s", _symbol(random), random.choice(_RELATIONS), _sum(random, 2))
+def equation(random: Random, *, depth: int) -> Formula:
+    """`depth` is how far fractions, roots and sums may nest. With 0, it fits in a line of text."""
+    return _fill("%s %s %s", "%s %s %s", _symbol(random), random.choice(_RELATIONS), _sum(random, depth))
 
 
 def _symbol(random: Random) -> Formula:

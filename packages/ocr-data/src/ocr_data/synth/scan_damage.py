@@ -6,6 +6,7 @@ from random import Random
 from PIL import Image
 
 from ocr_data.sources.document import Box
+from ocr_data.sources.polygons import bounds
 from ocr_schema.images import wear
 
 # A box around a line this skewed still stays clear of its neighbours' ink.
@@ -26,5 +27,4 @@ def _skewed(box: Box, degrees: float, size: tuple[int, int]) -> Box:
     centre = complex(*size) / 2
     turn = complex(math.cos(math.radians(degrees)), -math.sin(math.radians(degrees)))
     corners = [centre + (complex(x, y) - centre) * turn for x in box[0::2] for y in box[1::2]]
-    xs, ys = [corner.real for corner in corners], [corner.imag for corner in corners]
-    return min(xs), min(ys), max(xs), max(ys)
+    return bounds(tuple((corner.real, corner.imag) for corner in corners))
