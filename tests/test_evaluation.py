@@ -257,6 +257,12 @@ def test_shuffling_shows_no_row_its_own_image_and_each_as_many_as_its_prompt_has
     assert not any(image in row.request.images for row in rows for image in shown[row.id])
 
 
+@pytest.mark.parametrize("text", ["<image>", "What does <image> mean?"])
+def test_the_image_token_is_text_in_a_request_without_images(text):
+    messages = Request([{"role": "user", "content": text}], []).messages([])
+    assert messages == [{"role": "user", "content": [{"type": "text", "text": text}]}]
+
+
 def test_one_image_cannot_be_shuffled(view, reader):
     with pytest.raises(ConfigError, match="only among two or more"):
         ocr_train.evaluate(None, view, server=reader.url, shuffle_images=True, limit=1)

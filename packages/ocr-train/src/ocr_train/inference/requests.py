@@ -31,7 +31,9 @@ class Request:
         images = iter(image_parts)
 
         def parts(content: str) -> list[dict[str, Any]]:
-            pieces = filter(None, re.split("(<image>)", content) if self.images else [content])
+            if content and not self.images:
+                return [{"type": "text", "text": content}]
+            pieces = filter(None, re.split("(<image>)", content))
             return [next(images) if piece == "<image>" else {"type": "text", "text": piece} for piece in pieces]
 
         return [{"role": message["role"], "content": parts(message["content"])} for message in self.prompt]
