@@ -82,7 +82,7 @@ class Scan:
     def of(cls, homes: Iterable[Path]) -> Self:
         found, unreadable = [], {}
         for home in distinct_folders(homes):
-            steps = (path for path in home.glob(f"{RECORDS}/global_step_*.json") if _names_a_step(path))
+            steps = (path for path in home.glob(f"{RECORDS}/*.json") if step_of(path.with_suffix("")) is not None)
             records = []
             for path in [*home.glob(MODEL_RECORD), *steps]:
                 try:
@@ -206,10 +206,6 @@ def _export_among(step: RecordedCheckpoint, candidates: Iterable[RecordedCheckpo
         if record.kind == "export" and made_from_step and not record.merged_from and candidate.state == "present":
             return candidate.folder
     return None
-
-
-def _names_a_step(record_path: Path) -> bool:
-    return step_of(record_path.with_suffix("")) is not None
 
 
 def _is_model(folder: Path) -> bool:

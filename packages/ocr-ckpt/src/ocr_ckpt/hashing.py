@@ -17,21 +17,31 @@ _THREADS = 8
 _CHUNK_BYTES = 2**20
 
 
+def byte_counter(on_progress: Progress | None, total: int) -> Callable[[int], None]:
+    """Return a function that any thread may call with the bytes that it has just done."""
+    done, counting = 0, Lock()
+
+    def advance(count: int) -> None:
+        nonlocal done
+        with counting:
+            done += count
+            if on_progress:
+                on_progress(done, total)
+
+    return advance
+
+
 def hash_files(folder: Path, names: Iterable[str], on_progress: Progress | None = None) -> tuple[RecordedFile, ...]:
     sizes = {name: (folder / name).stat().st_size for name in names}
-    done, total, counting = 0, sum(sizes.values()), Lock()
+    advance = byte_counter(on_progress, sum(sizes.values()))
 
     def hash_file(name: str) -> RecordedFile:
-        nonlocal done
         digest, size, chunk = hashlib.sha256(), 0, memoryview(bytearray(_CHUNK_BYTES))
         with (folder / name).open("rb", buffering=0) as file:
             while count := file.readinto(chunk):
                 digest.update(chunk[:count])
                 size += count
-                if on_progress:
-                    with counting:
-                        done += count
-                        on_progress(done, total)
+                advance(count)
         return RecordedFile(path=name, size_bytes=size, sha256=digest.hexdigest())
 
     with ThreadPoolExecutor(min(_THREADS, os.cpu_count() or 1)) as pool:

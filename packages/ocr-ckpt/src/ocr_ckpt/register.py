@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
 
 from ocr_ckpt.catalog import RecordedCheckpoint, record_of
 from ocr_ckpt.hashing import Progress
@@ -23,7 +23,7 @@ from ocr_ckpt.record import (
     update_record,
 )
 from ocr_ckpt.recording import link_child, parent_at, write_record
-from ocr_ckpt.sync import awaits_mirror, mirror_in_child
+from ocr_ckpt.sync import mirror_pending
 from ocr_ckpt.verification import verify_files
 from ocr_schema import ConfigError, OcrError, StoreError
 from ocr_schema.configs import did_you_mean
@@ -35,23 +35,21 @@ def record_export(model_folder: Path, checkpoint: Checkpoint) -> CheckpointRecor
     """Write `ocr-checkpoint.json` into a model that was made from `checkpoint`, and mirror it if that step is."""
     if checkpoint.step is not None:
         RunRecorder(checkpoint.folder.parent).record_step(checkpoint.step, live=False)
-    parent = parent_at(checkpoint.folder)
-    unknown = Provenance(name=checkpoint.folder.parent.name, training_mode=None, model_id=None, config_hash=None)
-    origin = parent.record if parent else unknown
-    export = write_record(
-        find_checkpoint(model_folder),
+    step = checkpoint.step or 0
+    if (parent := parent_at(checkpoint.folder)) is None:
+        return _record_model(
+            model_folder, _unknown_training(f"{checkpoint.folder.parent.name}-export"), [], global_step=step
+        )
+    origin = parent.record
+    return _record_model(
+        model_folder,
         origin.model_copy(update={"name": artifact_name(f"{origin.name}-export")}),
-        parent_homes=[parent.home] if parent else [],
-        global_step=checkpoint.step or 0,
-        ancestors=parent.record.line if parent else (),
-        metrics=parent.record.metrics if parent else {},
-        first_launch=parent.record.first_launch if parent else None,
-        mirror_to=parent.record.mirror_to if parent else None,
+        [parent],
+        global_step=step,
+        ancestors=origin.line,
+        metrics=origin.metrics,
+        first_launch=origin.first_launch,
     )
-    if parent is None:
-        return export.record
-    link_child(parent, export.home)
-    return _mirrored_like(parent, export)
 
 
 def record_merge(model_folder: Path, weighted: Sequence[tuple[str, float]]) -> CheckpointRecord:
@@ -63,36 +61,40 @@ def record_merge(model_folder: Path, weighted: Sequence[tuple[str, float]]) -> C
     ancestors = {
         one.fingerprint: one for one in (*(own.record.line[0] for own in parents), *reversed(earlier.values()))
     }
-    merged = write_record(
-        find_checkpoint(model_folder),
-        Provenance(
-            name=artifact_name(model_folder.resolve().name), training_mode=None, model_id=None, config_hash=None
-        ),
-        parent_homes=[parent.home for parent in parents],
+    return _record_model(
+        model_folder,
+        _unknown_training(model_folder.resolve().name),
+        parents,
         global_step=max((parent.record.global_step for parent in parents), default=0),
         ancestors=tuple(ancestors.values()),
-        mirror_to=parents[0].record.mirror_to if parents else None,
         merged_from=tuple(
             MergedModel(model_id=model, fingerprint=parent.record.fingerprint if parent else None, weight=weight)
             for (model, weight), parent in zip(weighted, found, strict=True)
         ),
     )
+
+
+def _unknown_training(name: str) -> Provenance:
+    return Provenance(name=artifact_name(name), training_mode=None, model_id=None, config_hash=None)
+
+
+def _record_model(
+    folder: Path, provenance: Provenance, parents: Sequence[RecordedCheckpoint], **fields: Any
+) -> CheckpointRecord:
+    homes, mirror_to = [parent.home for parent in parents], parents[0].record.mirror_to if parents else None
+    model = write_record(find_checkpoint(folder), provenance, parent_homes=homes, mirror_to=mirror_to, **fields)
     for parent in parents:
-        link_child(parent, merged.home)
-    return _mirrored_like(parents[0], merged) if parents else merged.record
-
-
-def _mirrored_like(parent: RecordedCheckpoint, export: RecordedCheckpoint) -> CheckpointRecord:
+        link_child(parent, model.home)
     # An export goes where its step went: nobody expects it to reach the network after an offline run.
-    if mirror := parent.record.wandb:
-        environment = {"WANDB_DIR": str(parent.path.parent), **os.environ}
+    if parents and (mirror := parents[0].record.wandb):
+        environment = {"WANDB_DIR": str(parents[0].path.parent), **os.environ}
         if mirror.offline_folder:
             environment.setdefault("WANDB_MODE", "offline")
         try:
-            mirror_in_child([export] if awaits_mirror(export.record, environment) else [], environment)
+            mirror_pending([model], environment)
         except OcrError as error:
             _logger.warning("%s", error)
-    return CheckpointRecord.read(export.path)
+    return CheckpointRecord.read(model.path)
 
 
 def register_checkpoint(
@@ -148,18 +150,12 @@ def register_checkpoint(
         given = {"name": checkpoint_name, "student_source": student_source, "teacher_source": teacher_source}
         found, changes = earlier, {key: value for key, value in given.items() if value}
     else:
-        ancestors = parent.record.line if parent and parent.folder != checkpoint.folder else ()
-        home = parent.home if parent and ancestors else None
-        found = write_record(
-            checkpoint,
-            provenance,
-            parent_homes=[home] if home else [],
-            on_progress=on_progress,
-            global_step=global_step,
-            ancestors=ancestors,
-        )
-        changes = dict(provenance) | {"global_step": global_step, "ancestors": ancestors}
-        if parent and home:
+        parent = parent if parent and parent.folder != checkpoint.folder else None
+        lineage: dict[str, Any] = {"global_step": global_step, "ancestors": parent.record.line if parent else ()}
+        homes = [parent.home] if parent else []
+        found = write_record(checkpoint, provenance, parent_homes=homes, on_progress=on_progress, **lineage)
+        changes = dict(provenance) | lineage
+        if parent:
             link_child(parent, found.home)
     if not wandb_project:
         return update_record(found.path, lambda _: changes)

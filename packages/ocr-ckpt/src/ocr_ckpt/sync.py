@@ -49,17 +49,16 @@ def sync_records(folder: Path, *, mirror: bool = True, on_progress: Progress | N
             failures.append(str(error))
     if not checkpoints and not failures:
         raise StoreError(f"{folder} has no checkpoint of a run of ours. For another's, use `register-checkpoint`.")
-    pending = [found for found in checkpoints if mirror and awaits_mirror(found.record, os.environ)]
     # Parents first, so that their children's edges have somewhere to end.
-    pending.sort(key=lambda found: len(found.record.ancestors))
-    mirror_in_child(pending, os.environ)
+    parents_first = sorted(checkpoints, key=lambda found: len(found.record.ancestors))
+    mirrored = mirror_pending(parents_first, os.environ) if mirror else []
     if failures:
         raise StoreError("\n".join(failures))
     recorded = [found for found in checkpoints if (found.path, found.record.fingerprint) not in before]
-    return Synced(*(tuple(found.record.reference for found in group) for group in (recorded, pending)))
+    return Synced(*(tuple(found.record.reference for found in group) for group in (recorded, mirrored)))
 
 
-def awaits_mirror(record: CheckpointRecord, environment: Mapping[str, str]) -> bool:
+def _awaits_mirror(record: CheckpointRecord, environment: Mapping[str, str]) -> bool:
     mode = environment.get("WANDB_MODE", "online")
     if record.mirror_to is None or mode == "disabled":
         return False
@@ -67,10 +66,11 @@ def awaits_mirror(record: CheckpointRecord, environment: Mapping[str, str]) -> b
     return record.wandb is None or (record.wandb.offline_folder is not None and mode not in ("offline", "dryrun"))
 
 
-def mirror_in_child(checkpoints: Sequence[RecordedCheckpoint], environment: Mapping[str, str]) -> None:
-    """Mirror in a process of its own, which can be ended when W&B hangs. Raise `OcrError` if a record is left."""
+def mirror_pending(records: Sequence[RecordedCheckpoint], environment: Mapping[str, str]) -> list[RecordedCheckpoint]:
+    """Mirror and return those that W&B lacks, in a process that can be ended when W&B hangs, or raise `OcrError`."""
+    checkpoints = [found for found in records if _awaits_mirror(found.record, environment)]
     if not checkpoints:
-        return
+        return []
     seconds = sum(_MIRROR_SECONDS + found.record.size_bytes / _MIRROR_BYTES_PER_SECOND for found in checkpoints)
     command = [sys.executable, "-P", "-m", "ocr_ckpt.mirror", *(str(found.path) for found in checkpoints)]
     # With WANDB_SERVICE, the child would share, and at its exit stop, the caller's own W&B service.
@@ -96,3 +96,4 @@ def mirror_in_child(checkpoints: Sequence[RecordedCheckpoint], environment: Mapp
         cause = f"did not answer in {seconds:.0f} s" if child.returncode == -signal.SIGKILL else "failed"
         remedy = f"The records are safe on disk. Run `ocr-ckpt sync {checkpoints[0].home}` later."
         raise OcrError(message or f"W&B {cause}. {remedy}")
+    return checkpoints

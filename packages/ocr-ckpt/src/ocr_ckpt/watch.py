@@ -13,7 +13,7 @@ from ocr_ckpt.catalog import records_in
 from ocr_ckpt.launches import RunRecorder, begin_launch, run_lock_path
 from ocr_ckpt.layout import TRACKER, absolute
 from ocr_ckpt.record import Provenance, ViewOrigin, WandbTarget
-from ocr_ckpt.sync import awaits_mirror, mirror_in_child
+from ocr_ckpt.sync import mirror_pending
 from ocr_schema import BusyError, OcrError, View, ViewManifest
 from ocr_schema.disk import hold_lock
 
@@ -170,10 +170,7 @@ class _Watcher:
 
     def _mirror(self, paths: list[Path]) -> bool:
         with self._warnings.instead_of_errors("W&B is behind, and will be tried again"):
-            steps = [found for found in records_in(self._folder) if found.path in paths]
-            mirror_in_child(
-                [step for step in steps if awaits_mirror(step.record, self._environment)], self._environment
-            )
+            mirror_pending([found for found in records_in(self._folder) if found.path in paths], self._environment)
             return True
         self._retry_at = time.monotonic() + _RETRY_SECONDS
         return False

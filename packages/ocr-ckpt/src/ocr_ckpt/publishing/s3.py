@@ -3,9 +3,8 @@
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from threading import Lock
 
-from ocr_ckpt.hashing import Progress
+from ocr_ckpt.hashing import Progress, byte_counter
 from ocr_ckpt.layout import MODEL_RECORD
 from ocr_ckpt.publishing.leftovers import leftovers
 from ocr_ckpt.record import CheckpointRecord
@@ -23,15 +22,7 @@ def upload_to_s3(
     on_progress: Progress | None,
 ) -> None:
     """Upload the record last, so that a prefix that has one is whole."""
-    done, counting = 0, Lock()
-
-    def advance(count: int) -> None:
-        nonlocal done
-        with counting:
-            done += count
-            if on_progress:
-                on_progress(done, record.size_bytes)
-
+    advance = byte_counter(on_progress, record.size_bytes)
     prefix = S3Prefix(url)
     with prefix.explained(""):
         there = {file.path: prefix.sha256(file.path) for file in record.files}
