@@ -7,13 +7,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
-from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from ocr_data.checks.findings import Findings
-from ocr_data.views.folders import check_shards_are_whole, locked_view, reading_shard, shard_paths
+from ocr_data.views.folders import check_shards_are_whole, locked_view, read_shard, shard_paths
 from ocr_rewards import Reward, RewardError
 from ocr_rewards.probes import probe
 from ocr_schema import ConfigError, DataRoots, View
@@ -37,13 +36,6 @@ class SmokeTest:
     findings: Findings
 
 
-class _RewardRow(NamedTuple):
-    id: str
-    task: str
-    truth: str
-    reward: str
-
-
 def smoke_test_rewards(
     view: str | Path, *, limit: int = 100, model: Path | None = None, roots: DataRoots | None = None
 ) -> SmokeTest:
@@ -55,24 +47,23 @@ def smoke_test_rewards(
     findings = Findings()
     scores: dict[str, list[dict[str, float]]] = defaultdict(list)
     with locked_view(view, roots) as opened:
-        for row in _spread_rows(opened, limit):
+        for row_id, task, truth, reward in _spread_rows(opened, limit):
             findings.rows += 1
+            place = f"{row_id} ({task})"
             try:
-                scores[row.task].append(_score_row(findings, row, round_trip))
+                scores[task].append(_score_row(findings, place, Reward.parse(reward), truth, round_trip))
             except RewardError as error:
-                findings.add("reward_raises", f"{row.id} ({row.task}): {error}", _WRONG_REWARD)
+                findings.add("reward_raises", f"{place}: {error}", _WRONG_REWARD)
     tasks = {task: _summarise(findings, task, rows) for task, rows in sorted(scores.items()) if rows}
     return SmokeTest(tasks, findings)
 
 
-def _score_row(findings: Findings, row: _RewardRow, round_trip: Callable[[str], str]) -> dict[str, float]:
-    reward = Reward.parse(row.reward)
-    probes = probe(reward, row.truth, seed=findings.rows)
+def _score_row(
+    findings: Findings, place: str, reward: Reward, truth: str, round_trip: Callable[[str], str]
+) -> dict[str, float]:
+    probes = probe(reward, truth, seed=findings.rows)
     answers = {"label": probes.ideal, "honest": probes.honest, **probes.cheats}
-    scores = {
-        name: reward.score(round_trip(text), row.truth).score for name, text in answers.items() if text is not None
-    }
-    place = f"{row.id} ({row.task})"
+    scores = {name: reward.score(round_trip(text), truth).score for name, text in answers.items() if text is not None}
     if probes.ideal is not None and scores["label"] < 1 - _TOLERANCE:
         if (decoded := round_trip(probes.ideal)) != probes.ideal:
             example = f"{place} scores {scores['label']:.3f}: {_first_difference(probes.ideal, decoded)}"
@@ -116,8 +107,8 @@ def _should_beat(name: str, scores: dict[str, float]) -> float:
     return scores["label"] if name == "honest" else scores.get("honest", scores["label"])
 
 
-def _spread_rows(view: View, limit: int) -> Iterator[_RewardRow]:
-    """Yield rows spread evenly over the whole view, sharing the limit among its tasks."""
+def _spread_rows(view: View, limit: int) -> Iterator[tuple[str, ...]]:
+    """Yield the id, task, ground truth and reward of rows spread over the view, sharing the limit among its tasks."""
     check_shards_are_whole(view)
     totals: dict[str, int] = defaultdict(int)
     for count in view.manifest.row_counts:
@@ -131,15 +122,12 @@ def _spread_rows(view: View, limit: int) -> Iterator[_RewardRow]:
     reward = pl.col("extra_info").struct.field("reward_profile").fill_null("")
     passed = dict.fromkeys(totals, 0)
     for path in shard_paths(view):
-        chosen = []
-        with reading_shard(path) as shard:
-            for task, size in shard.group_by("task").len().sort("task").collect().iter_rows():
-                start, stop = np.searchsorted(wanted[task], [passed[task], passed[task] + size])
-                if start < stop:
-                    rows = shard.filter(task=task).select("id", "task", truth, reward).collect()
-                    chosen += rows[wanted[task][start:stop] - passed[task]].rows()
-                passed[task] += size
-        yield from map(_RewardRow._make, chosen)
+        for task, size in read_shard(path, "task").group_by("task").len().sort("task").iter_rows():
+            start, stop = np.searchsorted(wanted[task], [passed[task], passed[task] + size])
+            if start < stop:
+                rows = read_shard(path, "id", "task", truth, reward, where=pl.col("task") == task)
+                yield from rows[wanted[task][start:stop] - passed[task]].rows()
+            passed[task] += size
 
 
 def _tokenizer_round_trip(model: Path) -> Callable[[str], str]:

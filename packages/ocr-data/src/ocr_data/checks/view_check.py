@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from io import BytesIO
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -18,7 +18,7 @@ from ocr_data.canonical.part import parts_of
 from ocr_data.checks.findings import Findings, check_for_strays, check_stored_file
 from ocr_data.errors import SampleError, UnreadableImageError
 from ocr_data.units.workers import Workers, map_units
-from ocr_data.views.folders import locked_view, reading_shard, shard_paths, sources_of
+from ocr_data.views.folders import locked_view, read_shard, shard_paths, sources_of
 from ocr_rewards import Reward, RewardError
 from ocr_schema import SPLITS, DataRoots, StoreError, View, ids, load_profile, tables
 from ocr_schema.images import MAX_ASPECT_RATIO, ImageFinder, PageCut, RowImage, breaks_the_processor, open_image
@@ -48,12 +48,6 @@ class _Shard:
     chat_tokens: tuple[str, ...]
 
 
-class _ShardResult(NamedTuple):
-    findings: Findings
-    id_hashes: NDArray[np.uint64]
-    document_ids: set[str]
-
-
 def validate_view(
     view: str | Path,
     *,
@@ -79,10 +73,10 @@ def validate_view(
         hashes: list[tuple[Path, NDArray[np.uint64]]] = []
         splits_of: dict[str, int] = {}  # a bit for each split, since there may be millions of documents
         results = map_units(workers or Workers(), _check_shard, shards, total=len(shards), step="check")
-        for shard, result in zip(shards, results, strict=True):
-            findings.merge(result.findings)
-            hashes.append((opened.root / shard.file.path, result.id_hashes))
-            for document_id in result.document_ids:
+        for shard, (found, id_hashes, document_ids) in zip(shards, results, strict=True):
+            findings.merge(found)
+            hashes.append((opened.root / shard.file.path, id_hashes))
+            for document_id in document_ids:
                 splits_of[document_id] = splits_of.get(document_id, 0) | 1 << SPLITS.index(shard.split)
         _check_ids_are_unique(findings, hashes)
         if not allow_split_documents:
@@ -103,8 +97,8 @@ def _redrawn_files(view: View) -> Iterator[str]:
         return
     used = set[str]()
     for path in shard_paths(view):
-        with suppress(StoreError), reading_shard(path) as shard:  # a damaged one is a finding
-            used.update(shard.select(pl.col("canonical_image_asset_id").unique()).collect().to_series())
+        with suppress(StoreError):  # a damaged one is a finding
+            used.update(read_shard(path, pl.col("canonical_image_asset_id").unique()).to_series())
     for source in sources_of(view).values():
         for part in parts_of(source):
             with suppress(StoreError, OSError):  # `validate-canonical` reports a damaged part
@@ -133,7 +127,7 @@ def _check_documents_stay_together(findings: Findings, view: View, splits_of: di
             findings.add("document_in_two_splits", f"{document_id} is in {' and '.join(names)}", remedy)
 
 
-def _check_shard(shard: _Shard) -> _ShardResult:
+def _check_shard(shard: _Shard) -> tuple[Findings, NDArray[np.uint64], set[str]]:
     findings, hashes, document_ids = Findings(), list[int](), set[str]()
     path = shard.view_root / shard.file.path
     try:
@@ -150,7 +144,7 @@ def _check_shard(shard: _Shard) -> _ShardResult:
     except (OSError, pa.ArrowException, UnicodeDecodeError) as error:
         findings.add("unreadable_file", f"{path}: {error}", _REMEDY)
     findings.rows = len(hashes)
-    return _ShardResult(findings, np.array(hashes, np.uint64), document_ids)
+    return findings, np.array(hashes, np.uint64), document_ids
 
 
 def _text_faults(row: dict[str, Any], shard: _Shard) -> Iterator[tuple[str, str]]:

@@ -9,7 +9,7 @@ import polars as pl
 from ocr_data.canonical.folders import source_names_in
 from ocr_data.canonical.part import Part, parts_of
 from ocr_data.errors import DataError
-from ocr_data.views.folders import known_views, locked_view, reading_shard, shard_paths
+from ocr_data.views.folders import known_views, locked_view, read_shard, shard_paths
 from ocr_schema import TASKS, DataRoots, Source, View, ViewManifest, tables
 from ocr_schema.configs import did_you_mean
 
@@ -62,11 +62,10 @@ def _view_named(name: str, roots: DataRoots) -> Path:
 
 def _row_of(view: View, row_id: str) -> dict[str, Any]:
     for path in shard_paths(view):
-        with reading_shard(path) as shard:
-            if (found := shard.select(pl.col("id").index_of(row_id)).collect().item()) is not None:
-                columns = "id", "task", "split", "label", "target_format", "source_name", "canonical_record_id"
-                row = shard.select(*columns).slice(found, 1).collect().row(0, named=True)
-                return row | {"file": path, "position": found}
+        if (found := read_shard(path, pl.col("id").index_of(row_id)).item()) is not None:
+            columns = "id", "task", "split", "label", "target_format", "source_name", "canonical_record_id"
+            row = read_shard(path, *columns, where=pl.col("id") == row_id).row(0, named=True)
+            return row | {"file": path, "position": found}
     raise DataError(f"The view {view.root} has no row {row_id}. It may have been built again since.")
 
 

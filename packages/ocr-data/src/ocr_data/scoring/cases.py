@@ -1,24 +1,21 @@
 """The rows that a report shows, with each response's errors marked."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
 from typing import Any, Literal, NamedTuple
 
 import polars as pl
-from markupsafe import Markup
 
-from ocr_data.html.difference import MAX_COMPARED_CHARACTERS, Kind, differences, mark_differences
+from ocr_data.html.difference import MAX_COMPARED_CHARACTERS, differences, mark_differences
 from ocr_data.html.markup import draw_label
 from ocr_data.html.page import take_in_turns
 from ocr_data.html.pictures import Picture, embed
-from ocr_data.views.folders import reading_shard
+from ocr_data.views.folders import rows_by_id
 from ocr_rewards import MAX_CHARACTERS, Reward
-from ocr_rewards.evaluation import BoxError, ScoredAnswer, box_errors, canonical_form, run_checks, truth_of
+from ocr_rewards.evaluation import ScoredAnswer, box_errors, canonical_form, run_checks, truth_of
 from ocr_rewards.formats import Parsed
-from ocr_rewards.formats.layout import LayoutBox
 from ocr_schema.images import ImageFinder
 
 _TIE = 1e-9  # as in the count of wins and losses
@@ -32,42 +29,11 @@ _CHOICES: dict[str, dict[str, _Choice]] = {
 }
 
 
-@dataclass(frozen=True)
-class _Side:
-    """One model's response to a row, against the ground truth."""
-
-    answer: ScoredAnswer
-    choice: _Choice
-    samples: int
-    content: Parsed
-    parts: Mapping[str, float]
-    true_drawing: Markup
-    drawing: Markup
-    true_box_errors: dict[int, BoxError]
-    box_errors: dict[int, BoxError]
-    lacking_boxes: list[LayoutBox]
-    checks: list[tuple[dict[str, Any], bool]]
-    differences: list[tuple[Kind, str]]
-    is_too_long_to_compare: bool
-    has_unmarked_errors: bool
-
-
-class _Case(NamedTuple):
-    scores: list[str]
-    """The row's mean score, after the baseline's if that is shown."""
-    picture: Picture
-    question: str | None
-    truth: Parsed | None
-    """None for a row that has only checks."""
-    compares_boxes: bool
-    sides: dict[str, _Side]
-
-
 class Section(NamedTuple):
     rows: Counter[tuple[str, str]]
     """All that belong in the section, by task and source."""
     shown: Counter[tuple[str, str]]
-    cases: list[_Case]
+    cases: list[dict[str, Any]]
 
 
 def choose_cases(
@@ -98,7 +64,7 @@ def choose_cases(
 
     wanted = {row_id for ids in chosen.values() for row_id in ids}
     cases = {}
-    for row in _rows_with_images(wanted, shard_of):
+    for row in rows_by_id(wanted, shard_of, pl.all()):
         picture = _picture(row, images, len(wanted))
         samples = {"Prediction": ours[row["id"]], "Baseline": theirs.get(row["id"], [])}
         for name in (name for name, ids in chosen.items() if row["id"] in ids):
@@ -121,31 +87,25 @@ def _mean(samples: Sequence[ScoredAnswer]) -> float:
     return fmean(answer.score or 0 for answer in samples)
 
 
-def _rows_with_images(ids: set[str], shard_of: Mapping[str, Path]) -> Iterator[dict[str, Any]]:
-    for path in sorted({shard_of[row_id] for row_id in ids}):
-        with reading_shard(path) as shard:
-            rows = shard.filter(pl.col("id").is_in(list(ids))).collect(engine="streaming")
-        yield from rows.iter_rows(named=True)
-
-
 def _picture(row: dict[str, Any], images: ImageFinder, num_pictures: int) -> Picture:
     return embed(lambda: images.find(row["images"][0]).open(), one_of=num_pictures) if row["images"] else Picture()
 
 
 def _case(
     row: dict[str, Any], picture: Picture, samples: Mapping[str, list[ScoredAnswer]], choices: Mapping[str, _Choice]
-) -> _Case:
+) -> dict[str, Any]:
+    """Return what a card of the report shows. A row that has only checks has no `truth`."""
     reward = Reward.parse(row["extra_info"]["reward_profile"])
     label = row["label"] or reward.ideal(truth_of(row))
     truth = None if label is None else canonical_form(row, label)
-    return _Case(
-        scores=_told_apart([_mean(samples[name]) for name in choices]),
-        picture=picture,
-        question=row["prompt"][-1]["content"] if row["task"] == "question" else None,
-        truth=truth,
-        compares_boxes=truth is not None and _scores_boxes(row, reward),
-        sides={name: _side(row, reward, label, truth, samples[name], choice) for name, choice in choices.items()},
-    )
+    return {
+        "scores": _told_apart([_mean(samples[name]) for name in choices]),
+        "picture": picture,
+        "question": row["prompt"][-1]["content"] if row["task"] == "question" else None,
+        "truth": truth,
+        "compares_boxes": truth is not None and _scores_boxes(row, reward),
+        "sides": {name: _side(row, reward, label, truth, samples[name], choice) for name, choice in choices.items()},
+    }
 
 
 def _scores_boxes(row: dict[str, Any], reward: Reward) -> bool:
@@ -166,7 +126,8 @@ def _side(
     truth: Parsed | None,
     samples: list[ScoredAnswer],
     choice: _Choice,
-) -> _Side:
+) -> dict[str, Any]:
+    """Set one model's response to a row against the ground truth."""
     pick = min if choice == "lowest" else max
     answer = pick(samples, key=lambda sample: sample.score or 0)
     written = (answer.prediction or "")[:MAX_CHARACTERS]
@@ -181,19 +142,19 @@ def _side(
     true_boxes = truth.boxes if truth and truth.boxes else ()
     missing, extra = box_errors(true_boxes, content.boxes or ()) if _scores_boxes(row, reward) else ({}, {})
     is_marked = marked != plain or bool(missing or extra)
-    return _Side(
-        answer=answer,
-        choice=choice,
-        samples=len(samples),
-        content=content,
-        parts=reward.score(answer.prediction, truth_of(row), forgive_format=True).parts,
-        true_drawing=marked[0],
-        drawing=marked[1],
-        true_box_errors=missing,
-        box_errors=extra,
-        lacking_boxes=[true_boxes[at] for at, error in missing.items() if error.kind == "missing"],
-        checks=run_checks(row, answer.prediction or ""),
-        differences=differences(label or "", written) if is_compared else [],
-        is_too_long_to_compare=max(len(label or ""), len(written)) > MAX_COMPARED_CHARACTERS,
-        has_unmarked_errors=is_compared and answer.score != 1 and not is_marked,
-    )
+    return {
+        "answer": answer,
+        "choice": choice,
+        "samples": len(samples),
+        "content": content,
+        "parts": reward.score(answer.prediction, truth_of(row), forgive_format=True).parts,
+        "true_drawing": marked[0],
+        "drawing": marked[1],
+        "true_box_errors": missing,
+        "box_errors": extra,
+        "lacking_boxes": [true_boxes[at] for at, error in missing.items() if error.kind == "missing"],
+        "checks": run_checks(row, answer.prediction or ""),
+        "differences": differences(label or "", written) if is_compared else [],
+        "is_too_long_to_compare": max(len(label or ""), len(written)) > MAX_COMPARED_CHARACTERS,
+        "has_unmarked_errors": is_compared and answer.score != 1 and not is_marked,
+    }

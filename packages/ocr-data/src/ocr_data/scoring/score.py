@@ -25,7 +25,7 @@ from ocr_data.scoring.cases import choose_cases
 from ocr_data.scoring.report import write_report
 from ocr_data.scoring.result import Scoring
 from ocr_data.units.workers import Workers, map_units
-from ocr_data.views.folders import check_shards_are_whole, locked_view, reading_shard
+from ocr_data.views.folders import check_shards_are_whole, locked_view, read_shard, rows_by_id
 from ocr_rewards import RewardError
 from ocr_rewards.evaluation import (
     Edits,
@@ -183,35 +183,24 @@ def _check_outputs(inputs: Sequence[Path], output: Path, report: Path) -> None:
 
 
 def _shard_of_each_row(view: View, split: str) -> dict[str, Path]:
-    shard_of: dict[str, Path] = {}
-    for path in view.files(split):
-        with reading_shard(path) as shard:
-            shard_of |= dict.fromkeys(shard.select("id").collect().to_series().to_list(), path)
-    return shard_of
+    return {row_id: path for path in view.files(split) for row_id in read_shard(path, "id")["id"].to_list()}
 
 
 def _score_all(
     given: Predictions, file: Path, shard_of: dict[str, Path], folding: Folding | None, workers: Workers
 ) -> _Scored:
-    answered: dict[Path, list[str]] = {}
-    for row_id, path in shard_of.items():
-        if row_id in given:
-            answered.setdefault(path, []).append(row_id)
+    answered = [row_id for row_id in shard_of if row_id in given]
     markup = MarkupSurvey()
 
     def rows() -> Iterator[tuple[dict[str, Any], dict[int, Prediction]]]:
-        for path, ids in answered.items():
-            with reading_shard(path) as shard:
-                columns = [name for name in ScoredAnswer.VIEW_COLUMNS if name in shard.collect_schema()]
-                table = shard.select(columns).filter(pl.col("id").is_in(ids)).collect()
-            for row in table.iter_rows(named=True):
-                for one in given[row["id"]].values():
-                    markup.add_text(row, one.prediction)
-                yield row, given[row["id"]]
+        for row in rows_by_id(answered, shard_of, pl.selectors.by_name(ScoredAnswer.VIEW_COLUMNS, require_all=False)):
+            for one in given[row["id"]].values():
+                markup.add_text(row, one.prediction)
+            yield row, given[row["id"]]
 
     waiting = rows()
     units = iter(lambda: list(islice(waiting, _ROWS_PER_UNIT)), [])
-    total = ceil(sum(map(len, answered.values())) / _ROWS_PER_UNIT)
+    total = ceil(len(answered) / _ROWS_PER_UNIT)
     answers, sheet = [], ErrorSheet()
     for pairs in map_units(workers, partial(_score_unit, folding), units, total=total, step=f"scoring {file.name}"):
         for answer, edits in pairs:

@@ -1,9 +1,10 @@
 """The folders of a view, and how commands find and open one."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 import pyarrow as pa
@@ -58,6 +59,14 @@ def shard_paths(view: View) -> list[Path]:
     return [view.root / file.path for file in view.manifest.shards]
 
 
+def rows_by_id(ids: Iterable[str], shard_of: Mapping[str, Path], columns: pl.Expr) -> Iterator[dict[str, Any]]:
+    by_shard: dict[Path, list[str]] = {}
+    for row_id in ids:
+        by_shard.setdefault(shard_of[row_id], []).append(row_id)
+    for path, own in by_shard.items():
+        yield from read_shard(path, columns, where=pl.col("id").is_in(own)).iter_rows(named=True)
+
+
 def check_shards_are_whole(view: View) -> None:
     for file in view.manifest.shards:
         path = view.root / file.path
@@ -67,6 +76,7 @@ def check_shards_are_whole(view: View) -> None:
 
 @contextmanager
 def open_shard(path: Path) -> Iterator[pq.ParquetFile]:
+    """Do no other I/O in the block, since its failure would be blamed on the shard."""
     try:
         with pq.ParquetFile(path) as shard:
             yield shard
@@ -74,10 +84,12 @@ def open_shard(path: Path) -> Iterator[pq.ParquetFile]:
         raise _damaged(path, error) from None
 
 
-@contextmanager
-def reading_shard(path: Path) -> Iterator[pl.LazyFrame]:
+def read_shard(path: Path, *columns: str | pl.Expr, where: pl.Expr | None = None) -> pl.DataFrame:
     try:
-        yield pl.scan_parquet(path, glob=False, hive_partitioning=False)
+        shard = pl.scan_parquet(path, glob=False, hive_partitioning=False)
+        if where is None:
+            return shard.select(columns).collect()
+        return shard.filter(where).select(columns).collect(engine="streaming")  # which holds no other row's image
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
         raise _damaged(path, error) from None
 
@@ -88,11 +100,10 @@ def _damaged(path: Path, error: BaseException) -> StoreError:
 
 def image_references(path: Path, mode: ImageMode = "referenced") -> pl.DataFrame:
     """Return the `name` of each crop or page that a shard uses, and its `sha256` where the export took one."""
-    image = pl.col("images").struct
+    image = pl.col("images").explode().struct
     if mode == "referenced":
         name, sha256 = image.field("image"), pl.lit(None, pl.String)
     else:
         name, sha256 = image.field("page"), image.field("checksum").str.extract("^sha256:(.+)")
-    with reading_shard(path) as shard:
-        named = shard.select(pl.col("images").explode()).select(name=name, sha256=sha256)
-        return named.drop_nulls("name").unique().sort("name", "sha256").collect()
+    named = read_shard(path, name.alias("name"), sha256.alias("sha256"))
+    return named.drop_nulls("name").unique().sort("name", "sha256")

@@ -11,7 +11,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from ocr_data.units.staging import Staging
-from ocr_data.views.folders import reading_shard
+from ocr_data.views.folders import read_shard
 from ocr_data.views.selection.records import Selection
 from ocr_schema import ConfigError
 from ocr_schema.configs import TaskMixture, did_you_mean
@@ -88,8 +88,7 @@ def write_order(mixture: TaskMixture, shards: Iterable[tuple[StoredFile, Selecti
     counts, start = Counter[Kind](), 0
     by_part_and_task: dict[str | None, dict[str, list[Positions]]] = defaultdict(dict)
     for shard, selection in shards:
-        with reading_shard(staging.current_path(shard)) as scanned:
-            rows = scanned.select("task", record_id="canonical_record_id").collect()
+        rows = read_shard(staging.current_path(shard), "task", pl.col("canonical_record_id").alias("record_id"))
         for (name, task), positions in positions_by_kind(mixture, rows, selection).items():
             counts[name, task] += len(positions)
             by_part_and_task[_part_of(mixture, name)].setdefault(task, []).append(start + positions)

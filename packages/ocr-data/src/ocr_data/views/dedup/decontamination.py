@@ -17,7 +17,7 @@ from ocr_data.canonical.part import SUBJECT, Part, parts_of
 from ocr_data.errors import SampleError
 from ocr_data.units.workers import Workers, map_units
 from ocr_data.views.dedup.shingles import MIN_SHINGLES, Hashes, as_words, page_keys, shingle_hashes
-from ocr_data.views.folders import reading_shard
+from ocr_data.views.folders import read_shard
 from ocr_data.views.selection.records import Overlaps, Selection
 from ocr_schema import ConfigError, DataRoots, Source, View
 from ocr_schema.configs import did_you_mean
@@ -127,10 +127,8 @@ def _pages_named(name: str, canonical_root: Path, view_root: Path) -> Iterator[_
         yield from _pages_of(found, None)
         return
     view, splits = found
-    subjects: set[str] = set()
-    for path in (path for split in splits for path in view.files(split)):
-        with reading_shard(path) as shard:
-            subjects.update(shard.select(SUBJECT.unique()).collect().to_series())
+    paths = [path for split in splits for path in view.files(split)]
+    subjects = {subject for path in paths for subject in read_shard(path, SUBJECT.unique()).to_series()}
     for source_name in view.manifest.sources:
         yield from _pages_of(Source.open(view.canonical_root or canonical_root, source_name), subjects)
 
