@@ -53,7 +53,8 @@ def build_view(
     if dry_run and as_json:
         return print_json(estimate)
     if dry_run:
-        _print_rows(estimate.row_counts, estimate.mixture)
+        _print_rows(estimate.row_counts)
+        _print_mixture(estimate.mixture)
         print_counts(dropped=estimate.rejects, deselected=estimate.deselected)
         _print_modes(estimate)
         return print_line(
@@ -65,7 +66,8 @@ def build_view(
         summary = {"path": result.view.root, "split_counts": manifest.split_counts}
         details = manifest.model_dump(exclude={"splits", "reject_files"})
         return print_json(summary | details | {"units": result.units, "reused_units": result.reused_units})
-    _print_rows(manifest.row_counts, manifest.mixture.parts if manifest.mixture else ())
+    _print_rows(manifest.row_counts)
+    _print_mixture(manifest.mixture.parts if manifest.mixture else ())
     print_counts(dropped=manifest.rejects, deselected=manifest.deselected, noted=manifest.repairs)
     if manifest.rejects:
         print_line(f"The dropped rows are listed in {result.view.root / 'rejects'}.")
@@ -74,7 +76,7 @@ def build_view(
     )
 
 
-def _print_rows(counts: Sequence["RowCount"], mixture: Sequence["MixturePart"]) -> None:
+def _print_rows(counts: Sequence["RowCount"]) -> None:
     rows = {(count.task, count.source_name, count.split): count.rows for count in counts}
     parts = dict.fromkeys((count.task, count.source_name) for count in counts)
     lines = [[*part, *(rows.get((*part, split), 0) for split in ocr_schema.SPLITS)] for part in parts]
@@ -82,6 +84,9 @@ def _print_rows(counts: Sequence["RowCount"], mixture: Sequence["MixturePart"]) 
     if len(lines) > 1:
         lines.append(["all", "", *totals])
     print_table(["task", "source", *ocr_schema.SPLITS], lines)
+
+
+def _print_mixture(mixture: Sequence["MixturePart"]) -> None:
     places = sum(part.drawn for part in mixture)
     shares = [
         [part.name, part.rows, part.drawn, part.weight, part.drawn / places, part.drawn / max(1, part.rows)]

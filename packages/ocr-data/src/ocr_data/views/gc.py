@@ -16,8 +16,8 @@ from ocr_data.canonical.folders import embedded_images, source_names_in
 from ocr_data.canonical.part import parts_of
 from ocr_data.views.crop_store import CropStore
 from ocr_data.views.folders import check_shards_are_whole, image_references, known_views, shard_paths, view_staging
-from ocr_schema import BusyError, DataRoots, Source, StoreError, View
-from ocr_schema.source import source_in_use
+from ocr_schema import BusyError, DataRoots, Source, SourceManifest, StoreError, View
+from ocr_schema.source import source_in_use, source_manifest_path
 
 
 @dataclass
@@ -79,14 +79,15 @@ def collect_garbage(
 
 def _collect_embedded(canonical_root: Path, unused: UnusedImages) -> None:
     """An export writes them again from the data file if it needs them."""
-    source_names_in(canonical_root)
+    source_names_in(canonical_root)  # which completes the exports that crashed
     named_by_views = _embedded_pages(unused.views)
     folders = embedded_images(canonical_root, "*")
     for folder in sorted(folders.parent.glob(folders.name)):
         name, used = folder.name.removeprefix("source="), set[str]()
         with suppress(BusyError), source_in_use(canonical_root, name):  # a running export keeps all of its own
-            if name in Source.names(canonical_root):
-                for part in parts_of(Source.open(canonical_root, name)):
+            # Looked for under the lock, since the source's first export may have ended just now.
+            if (manifest := source_manifest_path(canonical_root, name)).exists():
+                for part in parts_of(Source(canonical_root, SourceManifest.read(manifest))):
                     paths = part.scan("assets").select("path").collect().to_series()
                     used.update(paths.str.split("/").list.last())
             for path in folder.glob("??/*"):

@@ -103,23 +103,23 @@ def _extremes(answers: pl.LazyFrame, chat_tokens: Sequence[str], keep_answers: b
     """Return each record's number of responses, its highest and lowest score, and the responses that got them."""
     score, text = pl.col("score"), pl.col("prediction")
     answers = answers.filter(_IS_SCORED)
-    is_fit = _IS_SCORED
     if keep_answers:
         answers = answers.filter(~text.str.contains_any([*MEDIA_TOKENS, *chat_tokens]))
         # Preferring a response that was cut off would teach the model to stop there.
         is_fit = pl.col("finish_reason").cast(pl.String).ne_missing("length")
         if "keeps_format" in answers.collect_schema():  # an evaluation forgives a broken format, and training must not
             is_fit &= pl.col("keeps_format").ne_missing(False)
+        answers = answers.with_columns(is_fit=is_fit)
     else:
-        answers = answers.with_columns(prediction=pl.lit(""))
+        answers = answers.with_columns(prediction=pl.lit(""), is_fit=True)
     return (
         answers.sort("score", "prediction")
         .group_by("canonical_record_id")
         .agg(
             answers=pl.len(),
-            highest=score.filter(is_fit).last(),
+            highest=score.filter(pl.col("is_fit")).last(),
             lowest=score.first(),
-            best=text.filter(is_fit).last(),
+            best=text.filter(pl.col("is_fit")).last(),
             worst=text.first(),
         )
     )
