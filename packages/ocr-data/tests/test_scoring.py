@@ -244,3 +244,24 @@ def test_the_verdict_says_when_its_error_rate_is_of_more_rows_than_were_compared
     baseline = write(tmp_path / "b.jsonl", answers(rows[:1]))
     scoring = score_predictions("v", write(tmp_path / "p.jsonl", answers(rows)), baseline=baseline)
     assert "is 0.00%, on all 4 text rows of the prediction." in scoring.report_file.read_text()
+
+
+@pytest.mark.parametrize(("documents", "is_warned"), [(1, False), (2, True), (19, True), (20, False)])
+def test_the_terminal_and_the_report_both_warn_of_too_few_documents(root, tmp_path, documents, is_warned):
+    for number in range(20):
+        root.add(f"page{number}", [root.block(f"text {number}")])
+    root.export()
+    root.build(stage="rlvr")
+    lines = answers(root.rows().to_dicts())
+    new, old = write(tmp_path / "new.jsonl", lines), write(tmp_path / "old.jsonl", lines[:documents])
+
+    result = root.run("score-predictions", "--view", "v", "--predictions", new, "--baseline", old)
+
+    warning = f"The rows are of only {documents} documents. With fewer than 20, the interval is too narrow"
+    assert (warning in result.stderr, warning in new.with_suffix(".report.html").read_text()) == (is_warned, is_warned)
+
+
+def test_too_few_documents_do_not_fail_require_all(root, rows, tmp_path):
+    file = write(tmp_path / "p.jsonl", answers(rows))
+    result = root.run("score-predictions", "--view", "v", "--predictions", file, "--require-all")
+    assert (result.returncode, "only 4 documents" in result.stderr) == (0, True)

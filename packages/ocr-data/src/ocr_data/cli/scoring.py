@@ -92,6 +92,10 @@ def _folding(kinds: Sequence[str], replacements: Sequence[str]) -> "Folding":
 
 
 def _warn_of_gaps(scoring: "Scoring", lead: str) -> bool:
+    from ocr_data.scoring.result import few_documents_warning
+
+    if few_documents := few_documents_warning(scoring):  # which is no gap for --require-all
+        logger.warning("%s%s", lead, few_documents)
     unscored = {"Rows without a prediction": scoring.missing_ids, "Ids that are not in the view": scoring.unknown_ids}
     gaps = [
         f"{what}, which are not scored: {len(ids):,}, such as {ids[0]}. --json lists all."

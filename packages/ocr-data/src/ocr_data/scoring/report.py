@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ocr_data.html.page import write_page
 from ocr_data.scoring.cases import Section
-from ocr_data.scoring.result import Scoring, figure_of, figure_tables
+from ocr_data.scoring.result import Scoring, few_documents_warning, figure_of, figure_tables
 from ocr_rewards.evaluation import confusion_table
 
 
@@ -40,6 +40,7 @@ def write_report(
         files=[f"{file.absolute().parent.name}/{file.name}" for file in files],
         plots={selection: _plot(scoring, *selection) for selection in selections},
         figure_of=figure_of,
+        few_documents_warning=few_documents_warning,
         warnings=warnings,
         unscored={what: ids for what, ids in unscored.items() if ids},
         tables=figure_tables(scoring),

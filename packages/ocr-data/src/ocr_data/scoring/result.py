@@ -17,6 +17,7 @@ from ocr_rewards.evaluation import (
     score_table,
 )
 
+_ENOUGH_DOCUMENTS = 20
 _Figure = TypeVar("_Figure")
 
 
@@ -59,6 +60,17 @@ def figure_of(breakdown: Breakdown[_Figure] | None, task: str = "", source: str 
     if task:
         return breakdown.tasks.get(task)
     return breakdown.sources.get(source) if source else breakdown.overall
+
+
+def few_documents_warning(scoring: Scoring, task: str = "", source: str = "") -> str | None:
+    """One document gives no interval at all, so there is nothing to warn of."""
+    figure = figure_of(scoring.comparison, task, source) or figure_of(scoring.breakdown, task, source)
+    if figure and 1 < figure.documents < _ENOUGH_DOCUMENTS:
+        return (
+            f"The rows are of only {figure.documents} documents. "
+            f"With fewer than {_ENOUGH_DOCUMENTS}, the interval is too narrow, so this result is uncertain."
+        )
+    return None
 
 
 def figure_tables(scoring: Scoring) -> dict[str, list[list[str]]]:
