@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from io import BytesIO
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 
@@ -71,16 +72,15 @@ def validate_view(
             for file in files
         ]
         hashes: list[tuple[Path, NDArray[np.uint64]]] = []
-        splits_of: dict[str, int] = {}  # a bit for each split, since there may be millions of documents
+        documents_in = {split: set[str]() for split in SPLITS}
         results = map_units(workers or Workers(), _check_shard, shards, total=len(shards), step="check")
         for shard, (found, id_hashes, document_ids) in zip(shards, results, strict=True):
             findings.merge(found)
             hashes.append((opened.root / shard.file.path, id_hashes))
-            for document_id in document_ids:
-                splits_of[document_id] = splits_of.get(document_id, 0) | 1 << SPLITS.index(shard.split)
+            documents_in[shard.split] |= document_ids
         _check_ids_are_unique(findings, hashes)
         if not allow_split_documents:
-            _check_documents_stay_together(findings, opened, splits_of)
+            _check_documents_stay_together(findings, opened, documents_in)
         if manifest.mixture:
             check_stored_file(findings, opened.root, manifest.mixture.order, None, _REMEDY)
         check_for_strays(findings, opened.root, SPLITS, (shard.file for shard in shards))
@@ -117,14 +117,14 @@ def _check_ids_are_unique(findings: Findings, hashes: list[tuple[Path, NDArray[n
             findings.add("duplicate_id", f"{path}, row {rows[0]}", _REMEDY, count=len(rows))
 
 
-def _check_documents_stay_together(findings: Findings, view: View, splits_of: dict[str, int]) -> None:
+def _check_documents_stay_together(findings: Findings, view: View, documents_in: dict[str, set[str]]) -> None:
     remedy = _REMEDY
     if view.manifest.split_level != "document":
         remedy = "Set split_policy.level to document, or pass --allow-split-documents if this is meant."
-    for document_id, mask in splits_of.items():
-        if mask.bit_count() > 1:
-            names = [split for bit, split in enumerate(SPLITS) if mask >> bit & 1]
-            findings.add("document_in_two_splits", f"{document_id} is in {' and '.join(names)}", remedy)
+    shared = [first & second for first, second in combinations(documents_in.values(), 2)]
+    for document_id in set[str]().union(*shared):
+        names = [split for split, own in documents_in.items() if document_id in own]
+        findings.add("document_in_two_splits", f"{document_id} is in {' and '.join(names)}", remedy)
 
 
 def _check_shard(shard: _Shard) -> tuple[Findings, NDArray[np.uint64], set[str]]:

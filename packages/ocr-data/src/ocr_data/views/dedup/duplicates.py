@@ -2,7 +2,6 @@
 
 import logging
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -19,12 +18,6 @@ from ocr_schema.configs import SplitPolicy
 logger = logging.getLogger(__name__)
 
 _LARGE_GROUP = 100
-
-
-class _Pages(NamedTuple):
-    keys: pl.DataFrame
-    signatures: NDArray[np.uint16]
-    """Of the pages that have `is_long` set."""
 
 
 def group_duplicates(selections: list[Selection], policy: SplitPolicy, workers: Workers) -> list[Selection]:
@@ -61,14 +54,15 @@ def _duplicated_pages(selections: list[Selection], policy: SplitPolicy, workers:
     """Return the pages that have a duplicate, each with the number of its `group`."""
     jobs = ((at, selection, policy.upstream) for at, selection in enumerate(selections))
     parts = list(map_units(workers, _page_keys, jobs, total=len(selections), step="duplicates"))
-    pages, signatures = pl.concat([part.keys for part in parts]), np.concatenate([part.signatures for part in parts])
+    pages, signatures = pl.concat([keys for keys, _ in parts]), np.concatenate([own for _, own in parts])
     del parts
     near = np.flatnonzero(pages["is_long"].to_numpy())[similar_pairs(signatures, policy.similarity)]
     groups = components(len(pages), np.concatenate([equal_pairs(pages["content"].to_numpy()), near], axis=1))
     return pages.with_columns(group=groups).filter(pl.col("group").is_duplicated())
 
 
-def _page_keys(job: tuple[int, Selection, bool]) -> _Pages:
+def _page_keys(job: tuple[int, Selection, bool]) -> tuple[pl.DataFrame, NDArray[np.uint16]]:
+    """Return the keys of the part's pages, and the signatures of those that have `is_long` set."""
     at, selection, keeps_upstream = job
     fixed = pl.col("upstream_split") if keeps_upstream else pl.lit(None, pl.String)
     fixed = pl.coalesce(pl.lit(selection.held_out_as, pl.String), fixed).cast(pl.Enum(SPLITS)).to_physical()
@@ -95,7 +89,7 @@ def _page_keys(job: tuple[int, Selection, bool]) -> _Pages:
         is_long=pl.Series([len(own) >= MIN_SHINGLES for own in shingles], dtype=pl.Boolean),
     )
     signatures = np.array([signature(own) for own in shingles if len(own) >= MIN_SHINGLES], np.uint16)
-    return _Pages(keys, signatures.reshape(-1, SIGNATURE_LENGTH))
+    return keys, signatures.reshape(-1, SIGNATURE_LENGTH)
 
 
 def _leaders(pages: pl.DataFrame, policy: SplitPolicy) -> pl.DataFrame:
