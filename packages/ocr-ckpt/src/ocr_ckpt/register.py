@@ -35,11 +35,10 @@ def record_export(model_folder: Path, checkpoint: Checkpoint) -> CheckpointRecor
     """Write `ocr-checkpoint.json` into a model that was made from `checkpoint`, and mirror it if that step is."""
     if checkpoint.step is not None:
         RunRecorder(checkpoint.folder.parent).record_step(checkpoint.step, live=False)
-    step = checkpoint.step or 0
-    if (parent := parent_at(checkpoint.folder)) is None:
-        return _record_model(
-            model_folder, _unknown_training(f"{checkpoint.folder.parent.name}-export"), [], global_step=step
-        )
+    parent, step = parent_at(checkpoint.folder), checkpoint.step or 0
+    if parent is None:
+        unknown = _unknown_training(f"{checkpoint.folder.parent.name}-export")
+        return _record_model(model_folder, unknown, [], global_step=step)
     origin = parent.record
     return _record_model(
         model_folder,
@@ -81,7 +80,8 @@ def _unknown_training(name: str) -> Provenance:
 def _record_model(
     folder: Path, provenance: Provenance, parents: Sequence[RecordedCheckpoint], **fields: Any
 ) -> CheckpointRecord:
-    homes, mirror_to = [parent.home for parent in parents], parents[0].record.mirror_to if parents else None
+    homes = [parent.home for parent in parents]
+    mirror_to = parents[0].record.mirror_to if parents else None
     model = write_record(find_checkpoint(folder), provenance, parent_homes=homes, mirror_to=mirror_to, **fields)
     for parent in parents:
         link_child(parent, model.home)
