@@ -29,11 +29,9 @@ def with_measures(
 def judged_as_pages(layouts: pl.LazyFrame, part: Part) -> pl.LazyFrame:
     """A page that is composed from its regions is as suspicious and as hard as the worst of them, and of its layout."""
     verdict = "agreement", "difficulty"
-    worst = (
-        pl.concat([layouts, part.transcripts()])
-        .group_by("page_id")
-        .agg(pl.col("agreement").min(), pl.col("difficulty").cast(pl.Enum(DIFFICULTIES)).max().cast(pl.String))
-    )
+    # In Polars 1.30, a group's `max` of an Enum is null.
+    hardest = pl.col("difficulty").cast(pl.Enum(DIFFICULTIES)).sort().last().cast(pl.String)
+    worst = pl.concat([layouts, part.transcripts()]).group_by("page_id").agg(pl.col("agreement").min(), hardest)
     return layouts.drop(verdict).join(worst, on="page_id", how="left").select(layouts.collect_schema().names())
 
 
