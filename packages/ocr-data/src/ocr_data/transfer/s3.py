@@ -2,7 +2,7 @@
 
 import base64
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from tempfile import SpooledTemporaryFile
 from typing import IO
 
@@ -38,3 +38,6 @@ class Bucket(S3Prefix):
 
     def parts(self) -> list[str]:
         return [name for folder in VIEW_FOLDERS for name in self.names(f"{folder}/part-")]
+
+    def locked(self) -> AbstractContextManager[None]:
+        return nullcontext()  # S3 has no lock that dies with its holder

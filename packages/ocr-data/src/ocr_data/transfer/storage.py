@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
+from ocr_data.units.publish import sole_writer
 from ocr_data.views.folders import VIEW_FOLDERS, view_staging
 from ocr_schema import StoreError
 from ocr_schema.disk import sha256_of
@@ -61,3 +62,7 @@ class Folder:
 
     def parts(self) -> list[str]:
         return [f"{folder}/{path.name}" for folder in VIEW_FOLDERS for path in (self.root / folder).glob("part-*")]
+
+    def locked(self) -> AbstractContextManager[None]:
+        busy = f"{self.root} is in use by a run or another command. Wait for that."
+        return sole_writer(view_staging(self.root), busy_message=busy)

@@ -1,10 +1,9 @@
 """Copy a view: its images first, then its shards, and its manifest last."""
 
 import hashlib
-from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from io import BytesIO
 from pathlib import Path
@@ -13,9 +12,8 @@ from tempfile import NamedTemporaryFile
 from ocr_data.errors import DataError
 from ocr_data.transfer.s3 import Bucket
 from ocr_data.transfer.storage import Folder, copy_verified, missing
-from ocr_data.units.publish import sole_writer
 from ocr_data.units.staging import is_our_part
-from ocr_data.views.folders import image_references, locked_view, view_staging
+from ocr_data.views.folders import image_references, locked_view
 from ocr_schema import ConfigError, DataRoots, StoreError, View, ViewManifest
 from ocr_schema.images import PAGES
 from ocr_schema.manifests import REMEDY, StoredFile
@@ -32,6 +30,10 @@ class SyncResult:
     unchanged_files: int = 0
     removed_files: int = 0
 
+    def count(self, was_copied: bool) -> None:
+        self.copied_files += was_copied
+        self.unchanged_files += not was_copied
+
 
 def sync_view(
     view: str | Path,
@@ -45,17 +47,15 @@ def sync_view(
 
     A file that is already there with the right hash is left alone, so running it again resumes and repairs.
     """
-    target, was_copied = _storage_at(destination, num_threads), Counter[bool]()
+    target, result = _storage_at(destination, num_threads), SyncResult()
     with ExitStack() as stack:
-        origin, images, manifest = _origin(view, num_threads, roots, stack)
+        origin, images, manifest = stack.enter_context(_origin(view, num_threads, roots))
         if origin.describe("") == target.describe(""):
             raise DataError(f"{destination} is the view itself. Give another place.")
         # A data root's crops belong to all of its views, and a copy removes those that it no longer needs.
         if isinstance(target, Folder) and (target.root.is_file() or any(target.root.glob("*/manifests/sources"))):
             raise DataError(f"{destination} is a file or a data root. Give another place, such as views/<name> in it.")
-        if isinstance(target, Folder):  # S3 has no lock that dies with its holder
-            busy = f"{target.root} is in use by a run or another command. Wait for that."
-            stack.enter_context(sole_writer(view_staging(target.root), busy_message=busy))
+        stack.enter_context(target.locked())
         earlier = _earlier_copy(target, manifest)
         threads = ThreadPoolExecutor(num_threads)
         stack.callback(threads.shutdown, cancel_futures=True)
@@ -65,12 +65,13 @@ def sync_view(
             on_progress("images", done, len(shards))
             references = _references(origin, shard, manifest.image_mode)
             unused.difference_update(references)
-            was_copied.update(threads.map(lambda image: _copy_image(images, target, *image), references.items()))
+            for was_copied in threads.map(lambda image: _copy_image(images, target, *image), references.items()):
+                result.count(was_copied)
         on_progress("images", len(shards), len(shards))
         files = [*shards, *manifest.reject_files, *([manifest.mixture.order] if manifest.mixture else [])]
         copies = threads.map(lambda file: _copy(origin, target, file.path, file.sha256), files)
-        for done, outcome in enumerate(copies, 1):
-            was_copied[outcome] += 1
+        for done, was_copied in enumerate(copies, 1):
+            result.count(was_copied)
             on_progress("shards", done, len(files))
         _copy(origin, target, View.CONFIG)
         if origin.sha256(PROFILES_FILE):
@@ -79,10 +80,10 @@ def sync_view(
             target.remove(PROFILES_FILE)
         content = manifest.model_copy(update={"image_root": ".", "canonical_root": None}).to_bytes()
         target.write(View.MANIFEST, BytesIO(content), hashlib.sha256(content).hexdigest())
-        unused |= set(target.parts()) - {file.path for file in files}
-        for name in unused:
+        for name in unused | (set(target.parts()) - {file.path for file in files}):
             target.remove(name)
-    return SyncResult(was_copied[True], was_copied[False], len(unused))
+            result.removed_files += 1
+    return result
 
 
 def _storage_at(location: str | Path, num_threads: int) -> Storage:
@@ -96,17 +97,19 @@ def _storage_at(location: str | Path, num_threads: int) -> Storage:
         raise ConfigError("s3:// needs boto3. Install ocr-data with its `s3` extra.") from None
 
 
+@contextmanager
 def _origin(
-    view: str | Path, num_threads: int, roots: DataRoots | None, locks: ExitStack
-) -> tuple[Storage, Storage, ViewManifest]:
-    """Return where the view is, where its images are, and its manifest."""
+    view: str | Path, num_threads: int, roots: DataRoots | None
+) -> Iterator[tuple[Storage, Storage, ViewManifest]]:
+    """Yield where the view is, where its images are, and its manifest."""
     if "://" not in str(view):
-        opened = locks.enter_context(locked_view(view, roots))
-        return Folder(opened.root), Folder(opened.image_root, opened.images), opened.manifest
+        with locked_view(view, roots) as opened:
+            yield Folder(opened.root), Folder(opened.image_root, opened.images), opened.manifest
+        return
     bucket = _storage_at(view, num_threads)
     if not (manifest := _manifest_in(bucket)):
         raise StoreError(f"There is no view at {view}. Check the address, or finish its upload with `ocr-data sync`.")
-    return bucket, bucket, manifest
+    yield bucket, bucket, manifest
 
 
 def _manifest_in(storage: Storage) -> ViewManifest | None:
