@@ -3,7 +3,7 @@
 import json
 import math
 from collections import Counter
-from collections.abc import Callable
+from dataclasses import dataclass
 from functools import lru_cache, partial
 from io import BytesIO
 from pathlib import Path
@@ -30,6 +30,15 @@ _CJK_SHARE = 0.5
 _OVERHANG_POINTS = 3
 """How far a glyph or a rule may reach past its block. Blocks are more than twice this apart."""
 _PADDING_POINTS = 1.5
+
+
+@dataclass(frozen=True)
+class _Job:
+    folder: Path
+    seed: int
+    dpi: int
+    damage: float
+    font_folder: str | None
 
 
 def synthesize_pages(
@@ -62,8 +71,7 @@ def synthesize_pages(
     with TemporaryDirectory() as font_folder:  # the typesetter takes folders, and reads all that is in them
         if cjk_font:
             Path(font_folder, cjk_font.name).symlink_to(cjk_font)
-        draw_page = partial(_draw_page, folder.absolute(), seed, dpi, damage, font_folder if cjk_font else None)
-        draw = partial(_draw_unit, draw_page)
+        draw = partial(_draw_unit, _Job(folder.absolute(), seed, dpi, damage, font_folder if cjk_font else None))
         return add_up(list(map_units(workers or Workers(), draw, units, total=len(units), step="draw")))
 
 
@@ -89,34 +97,34 @@ def _fonts(folder: str | None) -> tuple[typst.Fonts, str | None]:
     return fonts, family
 
 
-def _draw_unit(draw_page: Callable[[int], list[str]], numbers: range) -> dict[str, int]:
-    return dict(Counter(kind for number in numbers for kind in draw_page(number)))
+def _draw_unit(job: _Job, numbers: range) -> dict[str, int]:
+    return dict(Counter(kind for number in numbers for kind in _draw_page(job, number)))
 
 
-def _draw_page(folder: Path, seed: int, dpi: int, damage: float, font_folder: str | None, number: int) -> list[str]:
-    random, (fonts, cjk_family) = Random(f"{seed}:{number}"), _fonts(font_folder)
+def _draw_page(job: _Job, number: int) -> list[str]:
+    random, (fonts, cjk_family) = Random(f"{job.seed}:{number}"), _fonts(job.font_folder)
     language = CHINESE if random.random() < _CJK_SHARE and cjk_family else ENGLISH
     spec, offered = compose_page(random, language, cjk_family)
     compiler = typst.Compiler(_TEMPLATE, font_paths=fonts, sys_inputs={"page": json.dumps(spec)})
     placed = sorted(json.loads(compiler.query("<placed>", field="value")), key=lambda block: block["number"])
-    picture = compiler.compile(format="png", ppi=dpi)
+    picture = compiler.compile(format="png", ppi=job.dpi)
     assert isinstance(picture, bytes)
     page = Image.open(BytesIO(picture)).convert("L")
     ink = ImageOps.invert(page)
-    boxes = [_around_ink(ink, block["box"], dpi / 72) for block in placed]
-    name = f"synth_{seed}_{number:06}"
-    if damage:
-        strength = damage * random.uniform(0.3, 1)
-        page, boxes = damage_page(page, boxes, random, strength, dpi)
-        page.save(folder / "pages" / f"{name}.jpg", quality=round(90 - 45 * strength))
+    boxes = [_around_ink(ink, block["box"], job.dpi / 72) for block in placed]
+    name = f"synth_{job.seed}_{number:06}"
+    if job.damage:
+        strength = job.damage * random.uniform(0.3, 1)
+        page, boxes = damage_page(page, boxes, random, strength, job.dpi)
+        page.save(job.folder / "pages" / f"{name}.jpg", quality=round(90 - 45 * strength))
     else:
-        page.save(folder / "pages" / f"{name}.png", compress_level=3)
+        page.save(job.folder / "pages" / f"{name}.png", compress_level=3)
     items = [offered[block["number"]] for block in placed]
     blocks = [
         {"type": item["type"], "bbox": _as_fractions(box, page.size), "angle": 0, "content": item["label"]}
         for item, box in zip(items, boxes, strict=True)
     ]
-    write_annotation(folder, name, blocks)
+    write_annotation(job.folder, name, blocks)
     return [item["type"] for item in items]
 
 

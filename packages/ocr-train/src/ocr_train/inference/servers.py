@@ -2,8 +2,8 @@
 
 import asyncio
 import logging
-from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from ocr_schema import ConfigError, OcrError
 from ocr_train.inference.requests import Request, Response
@@ -13,6 +13,14 @@ from ocr_train.inference.tasks import all_of, run_to_end
 _logger = logging.getLogger(__name__)
 
 _MAX_OUTAGES_IN_A_ROW = 16
+
+
+@dataclass(eq=False)
+class _Queue:
+    server: Server
+    slots: asyncio.Semaphore
+    requests: int = 0
+    outages_in_a_row: int = 0
 
 
 class Servers:
@@ -31,39 +39,38 @@ class Servers:
                     "Serve the same model, under one name and from one path, at each address."
                 )
         self.url, self.slots = servers[0].url, concurrency * len(servers)
-        self._free_slots = {server: asyncio.Semaphore(concurrency) for server in servers}
-        self._requests, self._outages_in_a_row = Counter[Server](), Counter[Server]()
-        self._working, self._max_outages = servers, max(_MAX_OUTAGES_IN_A_ROW, 2 * concurrency)
+        self._queues = [_Queue(server, asyncio.Semaphore(concurrency)) for server in servers]
+        self._working, self._max_outages = list(self._queues), max(_MAX_OUTAGES_IN_A_ROW, 2 * concurrency)
 
     async def aclose(self) -> None:
-        for server in self._free_slots:
-            await server.close()
+        for queue in self._queues:
+            await queue.server.close()
 
     async def respond(self, request: Request) -> Response:
         tried, cause = [], "No server answers."
-        while untried := [server for server in self._working if server not in tried]:
-            server = min(untried, key=lambda server: self._requests[server])
-            tried.append(server)
-            self._requests[server] += 1
+        while untried := [queue for queue in self._working if queue not in tried]:
+            queue = min(untried, key=lambda queue: queue.requests)
+            tried.append(queue)
+            queue.requests += 1
             try:
-                async with self._free_slots[server]:
-                    if server in self._working:
-                        response = await server.respond(self.name, request)
-                        self._outages_in_a_row[server] = 0
+                async with queue.slots:
+                    if queue in self._working:
+                        response = await queue.server.respond(self.name, request)
+                        queue.outages_in_a_row = 0
                         return response
             except OutageError as outage:
                 cause = str(outage)
-                self._count_outage(server, cause)
+                self._count_outage(queue, cause)
             finally:
-                self._requests[server] -= 1
+                queue.requests -= 1
         return Response.failed(cause)
 
-    def _count_outage(self, server: Server, cause: str) -> None:
-        self._outages_in_a_row[server] += 1
-        if self._outages_in_a_row[server] < self._max_outages or server not in self._working:
+    def _count_outage(self, queue: _Queue, cause: str) -> None:
+        queue.outages_in_a_row += 1
+        if queue.outages_in_a_row < self._max_outages or queue not in self._working:
             return
-        message = f"{self._outages_in_a_row[server]} requests in a row failed at {server.url}, the last with: {cause}"
+        message = f"{queue.outages_in_a_row} requests in a row failed at {queue.server.url}, the last with: {cause}"
         if len(self._working) == 1:
             raise OcrError(f"{message}\nOnce the server is back, the same command resumes from its --output folder.")
-        self._working.remove(server)
+        self._working.remove(queue)
         _logger.warning("%s\nThe other servers take its share.", message)

@@ -45,7 +45,7 @@ def _translated_settings(run: AnyRun, launch_folder: Path) -> Values:
         "model_path": str(launch_folder / INITIAL_MODEL) if run.random_weights else run.model_path,
         "run_name": run.name,
         "remove_padding": removes_padding(run),
-        "trust_remote_code": trusts_own_code(family_at(run.model_path), run.trust_remote_code),
+        "trust_remote_code": runs_own_code(run),
         "loggers": list(dict.fromkeys([*run.loggers, "file"])),
         "micro_batch_size": run.sequences_per_pass,
         "packing": run.packs,
@@ -124,7 +124,7 @@ def _sft_values(run: SftRun) -> Values:
 
 def _grpo_values(run: GrpoRun) -> Values:
     values: Values = {
-        "data.trust_remote_code": trusts_own_code(family_at(run.model_path), run.trust_remote_code),
+        "data.trust_remote_code": runs_own_code(run),
         "actor_rollout_ref.actor.use_kl_loss": run.kl_coefficient > 0,
         "actor_rollout_ref.actor.data_loader_seed": run.seed,
         "actor_rollout_ref.rollout.seed": run.seed,
@@ -186,6 +186,10 @@ def _profiler_values(run: AnyRun, launch_folder: Path) -> Values:
 
 def removes_padding(run: AnyRun) -> bool:
     return run.remove_padding and family_at(run.model_path).removes_padding
+
+
+def runs_own_code(run: AnyRun) -> bool:
+    return trusts_own_code(family_at(run.model_path), run.trust_remote_code)
 
 
 def model_values(run: AnyRun) -> dict[str, object]:
